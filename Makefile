@@ -1,0 +1,44 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+RUN := .venv-run
+DEV := .venv
+
+.PHONY: demo test lint types starter speed
+
+demo: $(RUN)/installed
+	$(RUN)/bin/edge-infer demo
+
+test: lint types
+	$(DEV)/bin/pytest
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+
+# mypy cannot follow the folder mapping in pyproject.toml, so it checks an installed copy.
+# Running the demo from that copy shows that the package holds all its files.
+types: $(DEV)/installed
+	rm -rf build
+	$(DEV)/bin/pip install --quiet --no-deps --target build/site .
+	cd build/site && ../../$(DEV)/bin/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p edge_infer
+	cd build/site && ../../$(DEV)/bin/python -m edge_infer demo
+
+# make starter CAMUS=path/to/labels.csv
+starter: $(DEV)/installed
+	$(DEV)/bin/edge-infer train views --data "$(CAMUS)" --out runs/starter \
+		--backbone efficientnet_b0.ra_in1k --size 160 --epochs 60 --synthetic-unknowns 0.3
+	$(DEV)/bin/edge-infer export runs/starter --out edge_infer/starter/views --force --half-weights \
+		--licence "CC BY-NC-SA 4.0, non-commercial scientific research only. Trained on CAMUS: Leclerc et al., IEEE TMI 38(9), 2019, doi 10.1109/TMI.2019.2900516" \
+		--notice "Research starter model that knows two views, A2C and A4C; non-commercial use only."
+
+# make speed CHECKPOINT=... MODEL=... VIDEO=...
+speed: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet --editable ".[bench]"
+	$(DEV)/bin/python benchmarks/pipeline.py "$(CHECKPOINT)" "$(MODEL)" "$(VIDEO)"
+
+$(RUN)/installed: WHAT := .
+$(DEV)/installed: WHAT := .[dev]
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --editable "$(WHAT)"
+	touch $@

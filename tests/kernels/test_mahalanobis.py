@@ -1,0 +1,63 @@
+import numpy as np
+import onnx
+import pytest
+from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
+
+from edge_infer.backends.onnx_runtime import Session
+from edge_infer.fitting.gaussians import MIN_SHRINKAGE, fit_gaussians
+from edge_infer.kernels.mahalanobis.onnx_graph import mahalanobis_graph
+
+
+def draw(samples, width, classes, apart=1.0):
+    """Features as a network gives them: a steep spectrum, a large common offset, and one dead channel."""
+    rng = np.random.default_rng(width)
+    mixing = rng.normal(size=(width, width)) * np.geomspace(1, 1e-4, width)[:, None]
+    targets = np.arange(samples + 20) % classes
+    features = rng.normal(size=(samples + 20, width)) @ mixing + apart * rng.normal(size=(classes, width))[targets]
+    features += 50
+    features[:, 0] *= width == 1
+    return features[20:], targets[20:], features[:20]
+
+
+def textbook(features, targets, queries):
+    """Shares no code with the product: scikit-learn's shrinkage, and a linear solve in float64."""
+    features, queries = features.astype(np.float64), queries.astype(np.float64)
+    means = np.stack([features[targets == label].mean(axis=0) for label in np.unique(targets)])
+    residuals = features - means[targets]
+    shrinkage = max(MIN_SHRINKAGE, ledoit_wolf_shrinkage(residuals, assume_centered=True))
+    covariance = shrunk_covariance(residuals.T @ residuals / len(residuals), shrinkage)
+    offsets = (queries[:, None] - means).reshape(-1, means.shape[1])
+    return (offsets * np.linalg.solve(covariance, offsets.T).T).sum(axis=1).reshape(len(queries), -1)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+@pytest.mark.parametrize(
+    ("samples", "width", "classes", "apart"),
+    [
+        (200, 1536, 15, 1),  # B3's width, with far fewer samples than features
+        (3000, 257, 2, 1),  # one feature past a band
+        (500, 64, 3, 300),  # classes so far apart that an expanded square would cancel
+        (6, 33, 1, 1),
+    ],
+)
+def test_scores_match_float64(samples, width, classes, apart, scale):
+    features, targets, queries = draw(samples, width, classes, apart)
+    features, queries = (scale * features).astype(np.float32), (scale * queries).astype(np.float32)
+    gaussians = fit_gaussians(features, targets)
+    head = Session(mahalanobis_graph(gaussians.means, gaussians.whitening), threads=1)
+
+    expected = textbook(features, targets, queries)
+    np.testing.assert_allclose(gaussians.distances(queries), expected, rtol=1e-5)
+    np.testing.assert_allclose(head(queries), expected, rtol=1e-4)
+    np.testing.assert_allclose(head(queries[:1]), expected[:1], rtol=1e-4)
+
+
+def test_graph_is_valid_onnx_and_keeps_a_nan_to_its_own_row():
+    features, targets, queries = draw(100, 300, 3)
+    gaussians = fit_gaussians(features, targets)
+    graph = mahalanobis_graph(gaussians.means, gaussians.whitening)
+    onnx.checker.check_model(onnx.load_from_string(graph), full_check=True)
+
+    queries[1, -1] = np.nan
+    finite = np.isfinite(Session(graph, threads=1)(queries[:3].astype(np.float32)))
+    assert finite.tolist() == [[True] * 3, [False] * 3, [True] * 3]
