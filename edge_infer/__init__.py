@@ -1,0 +1,42 @@
+"""Echo view naming and rejection. Research software, not a cleared medical device."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime reads this once, as it is imported, and otherwise reports usage over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+__version__ = "0.1.0"
+__all__ = [
+    "ClipResult",
+    "EdgeInferError",
+    "Frame",
+    "FrameResult",
+    "InputError",
+    "ViewClassifier",
+    "open_video",
+]
+
+if TYPE_CHECKING:
+    from edge_infer.errors import EdgeInferError, InputError
+    from edge_infer.sources import Frame, open_video
+    from edge_infer.views.classifier import ViewClassifier
+    from edge_infer.views.results import ClipResult, FrameResult
+
+# Imported on first use, so that the command line can set thread counts before NumPy loads.
+_HOMES = {
+    "ClipResult": "views.results",
+    "EdgeInferError": "errors",
+    "Frame": "sources",
+    "FrameResult": "views.results",
+    "InputError": "errors",
+    "ViewClassifier": "views.classifier",
+    "open_video": "sources",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

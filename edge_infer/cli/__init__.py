@@ -1,0 +1,61 @@
+"""The `edge-infer` command. Each command parses, calls the library and prints."""
+
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from edge_infer import __version__
+from edge_infer.cli import bench, export, run, train
+from edge_infer.cli.terminal import complain
+from edge_infer.errors import EdgeInferError, InputError
+
+_TRAIN_EXTRA = {"onnxscript", "timm", "torch", "torchvision"}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.command()(run.demo)
+app.add_typer(train.app, name="train")
+app.command()(export.export)
+app.command()(bench.bench)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"edge-infer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Name the echo view on every ultrasound frame, or say "unknown".
+
+    Research software, not a cleared medical device. To see it work: edge-infer demo
+    """
+
+
+def main() -> None:
+    """Exit with 0 if every input was processed, 1 if one was not, and 2 for a wrong call, model or backend."""
+    # Leaving by an exception closes the outputs and removes drafts.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # These quote the contents of tags, which can identify a patient.
+    warnings.filterwarnings("ignore", module="pydicom|PIL")
+    try:
+        app(prog_name="edge-infer")
+    except EdgeInferError as error:
+        complain(str(error))
+        sys.exit(1 if isinstance(error, InputError) else 2)
+    except OSError as error:
+        complain(f"{error.filename or 'cannot write'}: {error.strerror or error}")
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        complain(f"this command needs {error.name}; in the edge-infer checkout, run: pip install '.[train]'")
+        sys.exit(2)

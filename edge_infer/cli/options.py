@@ -1,0 +1,9 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Model = Annotated[Path | None, Option(metavar="DIR", help="A folder from `export`.", show_default="the starter model")]
+Threads = Annotated[int | None, Option(help="CPU threads for the model.", show_default="every core, up to 8")]

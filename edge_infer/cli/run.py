@@ -1,0 +1,60 @@
+"""`edge-infer run` and `edge-infer demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from edge_infer.cli.options import Model, Threads
+from edge_infer.cli.process import leave_cores_to_backbone
+from edge_infer.errors import UsageError
+
+_DEMO_FILES = {
+    "ybr_color": "a cine of an apical four-chamber view (model-labelled)",
+    "rgb_color": "a lymph node",
+    "palette_color": "an obstetric probe that shows no anatomy",
+}
+
+
+def run(
+    more: Annotated[list[Path] | None, Argument(metavar="MORE", help="More inputs.")] = None,
+    video: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="A video, DICOM file or still, or a folder of them.")
+    ] = None,
+    model: Model = None,
+    backend: Annotated[str, Option(help="auto or onnxruntime.")] = "auto",
+    json: Annotated[bool, Option("--json", help="Print a JSON line for each input.")] = False,
+    output: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write a row for each frame to .jsonl or .csv, or as JSON lines to -."),
+    ] = None,
+    overlay: Annotated[Path | None, Option(metavar="FILE", help="Write the labelled scan as an .mp4.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Name the view on every frame, and give each input a verdict.
+
+    Example: edge-infer run --video clip.avi --output frames.csv --overlay labelled.mp4
+    """
+    inputs = [*(video or []), *(more or [])]
+    if not inputs:
+        raise UsageError("there is nothing to run on; give --video clip.avi, or try `edge-infer demo`")
+    leave_cores_to_backbone()
+    from edge_infer.cli.batch import run_batch
+
+    raise Exit(run_batch(inputs, model, backend, threads, json, output, overlay))
+
+
+def demo(
+    overlay: Annotated[Path, Option(metavar="FILE", help="Where to write the video.")] = Path("edge-infer-demo.mp4"),
+) -> None:
+    """Run the starter model on three ultrasound files that ship with pydicom. Downloads nothing.
+
+    Example: edge-infer demo
+    """
+    leave_cores_to_backbone()
+    from pydicom.examples import get_path
+
+    from edge_infer.cli.batch import run_batch
+
+    captions = {get_path(name): f"{get_path(name).name}, {shows}" for name, shows in _DEMO_FILES.items()}
+    raise Exit(run_batch(list(captions), overlay=overlay, captions=captions))

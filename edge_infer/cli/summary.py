@@ -1,0 +1,38 @@
+"""Results in words."""
+
+from collections import Counter
+
+from edge_infer.views.results import ClipResult
+
+_MOST_SEGMENTS = 12
+_REASONS = {
+    "unknown_view": "unlike every known view",
+    "blank": "blank",
+    "unsettled": "no one view fills most of it",
+    "incomplete": "incomplete",
+}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_clip(result: ClipResult, name: str) -> list[str]:
+    """A line for the verdict, and one for each segment if the label changed."""
+    detail = _REASONS[result.reason] if result.reason else f"confidence {result.confidence:.2f}"
+    figures = f"score {result.score:.0f}, threshold {result.threshold:.0f}, {plural(result.frames, 'frame')}"
+    lines = [f"{name}: {result.view or 'unknown'} ({detail}; {figures})"]
+    if len(result.segments) > 1:
+        for part in result.segments[:_MOST_SEGMENTS]:
+            lines.append(f"  {part.start_s:7.2f} to {part.end_s:7.2f} s  {part.view or 'unknown'}")
+        if (left := len(result.segments) - _MOST_SEGMENTS) > 0:
+            lines.append(f"  and {plural(left, 'more segment')}; --json lists them all")
+    return lines
+
+
+def describe_totals(verdicts: Counter[str | None], failures: int, frames: int, elapsed_s: float) -> str:
+    counts = [f"{count} {view or 'unknown'}" for view, count in verdicts.most_common()]
+    if failures:
+        counts.append(f"{failures} unreadable or incomplete")
+    speed = f" {plural(frames, 'frame')} in {elapsed_s:.1f} s, {frames / elapsed_s:.0f} a second." if frames else ""
+    return f"{plural(verdicts.total() + failures, 'file')}: {', '.join(counts) or 'no ultrasound was found'}.{speed}"

@@ -1,0 +1,54 @@
+"""Class means and one shared covariance (Lee et al. 2018), fitted in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_infer.arrays import Floats, Integers
+from edge_infer.errors import ModelError
+from edge_infer.kernels.mahalanobis.reference import mahalanobis
+
+# Frames of one patient are alike, which Ledoit and Wolf's estimate mistakes for ample data.
+MIN_SHRINKAGE = 0.01
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """A Gaussian for each class, all with one covariance."""
+
+    counts: Integers  # (C,) frames behind each mean
+    means: Floats  # (C, D) float64
+    whitening: Floats  # (D, D) float32, the inverse of the covariance's Cholesky factor
+
+    def distances(self, features: Floats) -> Floats:
+        """Squared distances (N, C), in float64."""
+        return mahalanobis(features, self.means, self.whitening)
+
+
+def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
+    """Fit features (N, D). There is one class for each value in `targets` (N,), in ascending order.
+
+    The covariance is shrunk towards a multiple of the identity with the same trace, so the distances
+    do not depend on the features' scale, and exist with fewer samples than features.
+    """
+    if not np.isfinite(features).all():
+        raise ModelError("the backbone gives features that are not finite; train it again")
+    _, members, counts = np.unique(targets, return_inverse=True, return_counts=True)
+    means = np.stack([features[members == at].mean(axis=0, dtype=np.float64) for at in range(len(counts))])
+    residuals = features - means[members]
+    covariance = residuals.T @ residuals / len(residuals)
+    variance = np.trace(covariance) / len(covariance)
+    if variance <= 1e-12 * np.square(means).mean():
+        raise ModelError("the features do not vary within a class; add more scans, or train for longer")
+    shrinkage = max(MIN_SHRINKAGE, _ledoit_wolf(residuals, covariance, variance))
+    shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(len(covariance))
+    whitening = np.tril(np.linalg.inv(np.linalg.cholesky(shrunk)))
+    return Gaussians(counts.astype(np.int64), means, whitening.astype(np.float32))
+
+
+def _ledoit_wolf(residuals: Floats, covariance: Floats, variance: float) -> float:
+    """The covariance's sampling error as a share of its distance from the target (Ledoit and Wolf 2004)."""
+    energy = np.square(covariance).sum()
+    spread = energy - len(covariance) * variance**2
+    error = (np.square(np.einsum("nd,nd->n", residuals, residuals)).mean() - energy) / len(residuals)
+    return 1.0 if spread <= error else float(error / spread)

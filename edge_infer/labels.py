@@ -1,0 +1,113 @@
+"""Reads labelled data: a folder for each class, or a table."""
+
+import csv
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge_infer.errors import UsageError
+from edge_infer.sources import list_scans
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("cal", "calibration"), "calibration"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_COLUMNS = ("path", "label", "patient", "split")
+
+
+@dataclass(frozen=True)
+class LabelledFile:
+    """One row of a label table."""
+
+    path: Path
+    label: str
+    patient: str | None = None
+    split: str | None = None  # train, val, calibration or test
+
+
+def read_labels(data: Path) -> list[LabelledFile]:
+    """Read a folder that holds a folder for each class, or a table with `path` and `label` columns."""
+    if not data.exists():
+        raise UsageError(f"{data}: does not exist")
+    files = _read_folders(data) if data.is_dir() else _read_table(data)
+    if not files:
+        raise UsageError(f"{data}: lists no scans; expected a folder for each class, or a table with rows")
+    _refuse_near_twins(data, (file.label for file in files))
+    return files
+
+
+def _clean(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def _read_folders(root: Path) -> list[LabelledFile]:
+    # Passing over such a table would lose its patients and its test split without a word.
+    if (table := root / "labels.csv").is_file():
+        return _read_table(table)
+    files = []
+    for path in list_scans(root).scans:
+        if path.parent == root:
+            raise UsageError(f"{path}: has no label; move it into a folder named after its class")
+        files.append(LabelledFile(path, _clean(path.relative_to(root).parts[0])))
+    if split_names := sorted({file.label for file in files if file.label.lower() in _SPLITS}):
+        raise UsageError(
+            f"{root}: its folders {split_names} are splits, not classes; "
+            "give one of them, or a table with a split column"
+        )
+    return files
+
+
+def _read_table(table: Path) -> list[LabelledFile]:
+    try:
+        lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        header, rows = _find_header(table, lines)
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise UsageError(f"{table}: is not UTF-8 CSV; save it as 'CSV UTF-8' ({error})") from error
+    for name in header:
+        if name in _COLUMNS and header.count(name) > 1:
+            raise UsageError(f"{table}: has two columns named {name!r}; remove one")
+        for column in ("patient", "split"):
+            if column in name and column not in header:
+                raise UsageError(f"{table}: has a column {name!r} but none named {column!r}; rename it")
+    files = []
+    for line, cells in rows:
+        if any(cell.strip() for cell in cells):
+            where = f"{table}, line {line}"
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UsageError(f"{where}: has {len(cells)} cells under {len(header)} headings")
+            files.append(_read_row(where, table.parent, dict(zip(header, cells, strict=False))))
+    return files
+
+
+def _find_header(table: Path, lines: list[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The headings in lower case, and the rows below them with their line numbers."""
+    for start, line in enumerate(lines[:20]):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            header = [_clean(cell).lower() for cell in cells]
+            if "path" in header and "label" in header:
+                reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+                return header, [(start + 1 + reader.line_num, cells) for cells in reader]
+    raise UsageError(f"{table}: has no header row with the columns 'path' and 'label'")
+
+
+def _read_row(where: str, folder: Path, row: dict[str, str]) -> LabelledFile:
+    name = row.get("path", "").strip().replace("\\", "/")
+    label, patient, split = (_clean(row.get(column, "")) for column in _COLUMNS[1:])
+    if not name or not label:
+        raise UsageError(f"{where}: has no {'label' if name else 'path'}")
+    if not (folder / name).is_file():
+        raise UsageError(f"{where}: {name!r} is not a file; paths are relative to the table")
+    if split and split.lower() not in _SPLITS:
+        raise UsageError(f"{where}: the split is {split!r}; expected train, val, calibration or test")
+    return LabelledFile(folder / name, label, patient.casefold() or None, _SPLITS.get(split.lower()))
+
+
+def _refuse_near_twins(data: Path, labels: Iterable[str]) -> None:
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            raise UsageError(f"{data}: the labels {other!r} and {label!r} differ only in case; use one spelling")

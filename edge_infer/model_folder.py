@@ -1,0 +1,87 @@
+"""Reads and writes a model folder: manifest.json, backbone.onnx and head.safetensors."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edge_infer import atomic
+from edge_infer.arrays import Floats, Picture
+from edge_infer.errors import ModelError
+from edge_infer.fitting.gaussians import Gaussians
+from edge_infer.manifest import MANIFEST, Manifest
+
+BACKBONE = "backbone.onnx"
+HEAD = "head.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """A model folder's whole content, in memory."""
+
+    manifest: Manifest
+    backbone: bytes = field(repr=False)
+    gaussians: Gaussians = field(repr=False)
+    global_gaussian: Gaussians = field(repr=False)  # one class that holds every frame
+    score_quantiles: Floats = field(repr=False)  # (101,) percentiles of the calibration patients' scores
+    probes: Picture = field(repr=False)  # (count, size, size) synthetic inputs to the backbone
+
+    def write(self, folder: Path, force: bool = False) -> None:
+        tensors = {"calibration.quantiles": self.score_quantiles, "probes": self.probes}
+        tensors |= _pack("classes", self.gaussians) | _pack("global", self.global_gaussian)
+        files = {BACKBONE: self.backbone, HEAD: safetensors.numpy.save(tensors)}
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        files[MANIFEST] = replace(self.manifest, files=hashes).to_json().encode()
+        with atomic.new_folder(folder, MANIFEST, force) as draft:
+            for name, content in files.items():
+                atomic.write_file(draft / name, content)
+
+    @staticmethod
+    def read(folder: Path) -> "ModelFolder":
+        if (folder / "checkpoint.json").is_file():
+            raise ModelError(f"{folder}: is a checkpoint; make a model from it with `edge-infer export`")
+        if not (folder / MANIFEST).is_file():
+            problem = f"has no {MANIFEST}" if folder.exists() else "does not exist"
+            raise ModelError(f"{folder}: {problem}; expected a folder from `edge-infer export`")
+        try:
+            manifest = Manifest.read(folder)
+            backbone, head = (_read_checked(folder, name, manifest) for name in (BACKBONE, HEAD))
+            tensors = safetensors.numpy.load(head)
+            gaussians = _unpack("classes", tensors), _unpack("global", tensors)
+            model = ModelFolder(manifest, backbone, *gaussians, tensors["calibration.quantiles"], tensors["probes"])
+        except OSError as error:
+            raise ModelError(f"{error.filename}: {error.strerror}; copy or export the model again") from error
+        except (safetensors.SafetensorError, KeyError, ValueError, AttributeError) as error:
+            raise ModelError(f"{folder}: is damaged ({error!r}); copy or export the model again") from error
+        size = manifest.preprocessing.size_px
+        expected = (len(manifest.classes), (len(manifest.probe_scores), size, size))
+        if (len(model.gaussians.means), model.probes.shape) != expected:
+            raise ModelError(f"{folder}: {MANIFEST} does not describe {HEAD}; copy or export the model again")
+        return model
+
+
+def _read_checked(folder: Path, name: str, manifest: Manifest) -> bytes:
+    content = (folder / name).read_bytes()
+    if hashlib.sha256(content).hexdigest() != manifest.files.get(name):
+        raise ModelError(f"{folder / name}: is damaged (wrong SHA-256); copy or export the model again")
+    return content
+
+
+def _pack(prefix: str, gaussians: Gaussians) -> dict[str, NDArray[Any]]:
+    return {
+        f"{prefix}.counts": gaussians.counts,
+        f"{prefix}.means": gaussians.means,
+        f"{prefix}.whitening": gaussians.whitening[np.tri(len(gaussians.whitening), dtype=bool)],
+    }
+
+
+def _unpack(prefix: str, tensors: dict[str, NDArray[Any]]) -> Gaussians:
+    means = tensors[f"{prefix}.means"]
+    width = means.shape[1]
+    whitening = np.zeros((width, width), np.float32)
+    whitening[np.tri(width, dtype=bool)] = tensors[f"{prefix}.whitening"]
+    return Gaussians(tensors[f"{prefix}.counts"], means, whitening)

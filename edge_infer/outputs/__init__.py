@@ -1,0 +1,1 @@
+"""Writes results as rows and as pictures."""

@@ -1,0 +1,89 @@
+"""Results as JSON lines or CSV."""
+
+import csv
+import io
+import json
+import math
+from dataclasses import asdict, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from edge_infer.errors import InputError, UsageError
+from edge_infer.views.results import ClipResult, FrameResult
+
+_COLUMNS = [*(field.name for field in fields(FrameResult)), "error"]
+
+
+def as_record(result: FrameResult | ClipResult | InputError) -> dict[str, Any]:
+    """A result as JSON's types. JSON has no infinity, so a score that is not finite becomes None."""
+    if isinstance(result, InputError):
+        return {"source": result.source, "error": result.cause}
+    record = asdict(result) if isinstance(result, ClipResult) else vars(result)
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in record.items()
+        if name != "error" or value is not None
+    }
+
+
+def json_line(result: FrameResult | ClipResult | InputError) -> str:
+    return json.dumps(as_record(result), allow_nan=False) + "\n"
+
+
+class RowWriter:
+    """Writes a .jsonl or .csv file with a row for each frame and for each error.
+
+    A row reaches the file at once and whole, so a kill or a full disk loses no finished row.
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._path = Path(path)
+        self._is_csv = self.check_name(self._path) == ".csv"
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self._path.open("wb", buffering=0)
+        self._size = 0
+        if self._is_csv:
+            self._append(_csv_line(_COLUMNS))
+
+    @staticmethod
+    def check_name(path: Path) -> str:
+        if (suffix := path.suffix.lower()) not in (".csv", ".jsonl"):
+            raise UsageError(f"{path}: the output must end in .jsonl or .csv")
+        return suffix
+
+    def write(self, result: FrameResult | InputError) -> None:
+        if self._is_csv:
+            record = as_record(result)
+            self._append(_csv_line([record.get(column) for column in _COLUMNS]))
+        else:
+            self._append(json_line(result))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, line: str) -> None:
+        content = left = line.encode(errors="backslashreplace")
+        try:
+            while left:
+                left = left[self._file.write(left) :]
+        except OSError as error:
+            if self._path.is_file():
+                self._file.truncate(self._size)
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        self._size += len(content)
+
+
+def _csv_line(cells: list[Any]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_csv_cell, cells))
+    return line.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    # A spreadsheet runs a cell that starts like a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -1,0 +1,99 @@
+"""Finds the scan on a scanner's screen, among text, banners, traces and colour bars."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from edge_infer.arrays import Picture
+
+# The search runs on a grid of this many points a side, so its cost does not depend on the frame's size.
+GRID = 160
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+_RUN = np.ones((1, 4), np.uint8)
+_NARROWEST_TISSUE = np.ones((7, 7), np.uint8)
+_DARKEST_LEVELS = 48  # a screen's background lies below this grey level
+_NOISE_LEVELS = 4  # compression lifts a flat background by up to this much
+_INK_LEVELS = 80  # lettering stands at least this far above the background
+_SMALLEST_SCAN = 0.02  # share of the searched area
+_SMALLEST_PIECE = 0.04  # share of the largest piece
+_LONGEST_ASPECT = 4.5  # longer pieces are banners and bars
+
+
+class Box(NamedTuple):
+    """A rectangle in pixels. `right` and `bottom` lie just outside it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    def crop(self, image: Picture) -> Picture:
+        return image[self.top : self.bottom, self.left : self.right]
+
+
+@dataclass(frozen=True)
+class ScanArea:
+    """Where the scan is. With no scan in sight, `box` is all that was searched and `outline` is None."""
+
+    box: Box
+    outline: Picture | None  # (points, 2) int32: x and y of the convex outline, in the frame's pixels
+
+
+def find_scan_area(image: Picture, region: Box | None = None) -> ScanArea:
+    """Locate the tissue in a grey frame (H, W), looking only inside `region` if one is given."""
+    searched = region or Box(0, 0, image.shape[1], image.shape[0])
+    window = searched.crop(image)
+    # Sampling, where averaging would smear lettering into something that looks like tissue.
+    grid = cv2.resize(window, (GRID, GRID), interpolation=cv2.INTER_NEAREST)
+    hull = _hull_of_scan(_tissue_mask(grid))
+    if hull is None:
+        return ScanArea(searched, None)
+    scale = np.array([window.shape[1], window.shape[0]]) / GRID
+    origin = np.array([searched.left, searched.top])
+    left, top = (np.floor(hull.min(axis=0) * scale) + origin).astype(int).tolist()
+    right, bottom = (np.ceil((hull.max(axis=0) + 1) * scale) + origin).astype(int).tolist()
+    box = Box(left, top, min(right, searched.right), min(bottom, searched.bottom))
+    return ScanArea(box, ((hull + 0.5) * scale + origin).astype(np.int32))
+
+
+def _tissue_mask(grid: Picture) -> Picture:
+    """1 where the grid is lit, textured and wide: neither lettering, a line nor a flat panel."""
+    counts = cv2.calcHist([grid], [0], None, [_DARKEST_LEVELS], [0, _DARKEST_LEVELS]).ravel()
+    # The background is the darkest level that covers a fair area. A scan that fills the frame has none.
+    common = np.flatnonzero(counts > 0.06 * grid.size)
+    background = int(common[0]) if len(common) else 0
+    floor = background + _NOISE_LEVELS
+    darkest, brightest = cv2.erode(grid, _NEIGHBOURS), cv2.dilate(grid, _NEIGHBOURS)
+    panel = (darkest == brightest) & (grid > floor + 12) & (grid < 225)
+    # Widened, a panel swallows the lettering that is written on it.
+    lit = (grid > floor) & ~cv2.dilate(cv2.erode(panel.view(np.uint8), _RUN), _NARROWEST_TISSUE).view(bool)
+    ink = (darkest <= floor) & (brightest > background + _INK_LEVELS)
+    solid = cv2.medianBlur((lit & ~ink).view(np.uint8), 5)
+    core = cv2.morphologyEx(solid, cv2.MORPH_OPEN, _NARROWEST_TISSUE)
+    # Opening blunts the sector's apex and corners, so grow back into what was lit.
+    mask: Picture = cv2.dilate(core, _NARROWEST_TISSUE) & cv2.medianBlur(lit.view(np.uint8), 3)
+    return mask
+
+
+def _hull_of_scan(mask: Picture) -> Picture | None:
+    """The convex outline (points, 2) of the largest piece and of the pieces in line with it."""
+    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    pieces = []
+    for contour in contours:
+        left, _, width, height = cv2.boundingRect(contour)
+        if max(width, height) <= _LONGEST_ASPECT * min(width, height):
+            pieces.append((cv2.contourArea(contour), left, left + width, contour))
+    if not pieces:
+        return None
+    largest, start, end, _ = max(pieces, key=lambda piece: piece[0])
+    if largest < _SMALLEST_SCAN * mask.size:
+        return None
+    # Blood is black, so at low gain the walls of one heart come apart.
+    kept = [
+        contour
+        for area, left, right, contour in pieces
+        if area >= _SMALLEST_PIECE * largest and left < end and right > start
+    ]
+    return cv2.convexHull(np.concatenate(kept)).reshape(-1, 2)

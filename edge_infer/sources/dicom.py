@@ -1,0 +1,120 @@
+"""DICOM stills and cines, through pydicom."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import uid
+from pydicom.multival import MultiValue
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import iter_pixels
+
+from edge_infer.arrays import Picture
+from edge_infer.errors import InputError, NotUltrasoundError
+from edge_infer.preprocess import to_grey
+from edge_infer.scan_area import Box
+from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
+from edge_infer.sources.levels import to_8_bits
+
+# Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.
+_MODALITIES = {"US", "OT", "SC", ""}
+_REGION_2D = 1
+_REGION_TISSUE = 1
+# Pillow is faster than GDCM, and reports damage by raising where GDCM prints.
+_PILLOW_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEG2000Lossless}
+
+
+class DicomClip(Clip):
+    """An ultrasound object, decoded a frame at a time."""
+
+    def _read_header(self) -> None:
+        header = self._header = pydicom.dcmread(self.path, stop_before_pixels=True, force=True)
+        modality = str(header.get("Modality") or "").upper()
+        if modality not in _MODALITIES:
+            raise NotUltrasoundError(self.path, f"is DICOM of modality {modality[:16]!r}, not ultrasound")
+        if "DirectoryRecordSequence" in header:
+            raise NotUltrasoundError(self.path, "is a DICOM index with no pixels; give its folder instead")
+        if "Rows" not in header or "Columns" not in header:
+            raise InputError(self.path, "is a DICOM file with no pixels, or is cut short")
+        self._check_size(header.Columns, header.Rows)
+        self._count = self.frame_count_hint = int(header.get("NumberOfFrames") or 1)
+        self._steps_ms = _steps_ms(header)
+        self.rate_assumed = self._count > 1 and not self._steps_ms
+        self.patient_key = str(header.get("PatientID") or "").strip() or None
+
+    def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
+        region = _tissue_region(self._header)
+        steps_s = np.array(self._steps_ms or [1000 / ASSUMED_FPS]) / 1000
+        times_s = np.concatenate([[0], steps_s.cumsum()])
+        wanted = range(self._count) if indices is None else indices
+        count = 0
+        for index, pixels in zip(wanted, self._pixels(indices), strict=False):
+            listed = min(index, len(steps_s))  # past the listed steps, the last one repeats
+            time_s = float(times_s[listed] + (index - listed) * steps_s[-1])
+            count += 1
+            yield Frame(self._grey(pixels), index, round(time_s, 6), region)
+        if count < len(wanted):
+            raise InputError(self.path, f"is cut short: it holds {count} of {self._count} frames")
+
+    def _pixels(self, indices: list[int] | None) -> Iterator[Picture]:
+        header = self._header
+        implicit, _ = header.original_encoding
+        syntax = header.file_meta.get("TransferSyntaxUID") or (
+            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        )
+        if syntax in uid.MPEGTransferSyntaxes:
+            raise InputError(self.path, "holds MPEG video inside DICOM; export the clip as MP4 or AVI")
+        options: dict[str, Any] = {"transfer_syntax_uid": syntax}
+        if syntax in _PILLOW_SYNTAXES:
+            options["decoding_plugin"] = "pillow"
+        if syntax.is_compressed and syntax != uid.RLELossless:
+            options["planar_configuration"] = 0  # a JPEG has its own layout, whatever the tag says
+        # A deflated file cannot be read in pieces.
+        source = pydicom.dcmread(self.path) if syntax.is_deflated else self.path
+        return iter_pixels(source, indices=indices, **options)
+
+    def _grey(self, pixels: Picture) -> Picture:
+        header = self._header
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            colours = apply_color_lut(pixels, header)[..., :3]
+            return to_grey(to_8_bits(colours, 0, np.iinfo(colours.dtype).max))
+        # Ultrasound is stored as it was displayed, so windows and VOI tables are not applied.
+        black = -(2 ** (header.BitsStored - 1)) if header.PixelRepresentation else 0
+        grey = to_grey(to_8_bits(pixels, black, black + 2**header.BitsStored - 1))
+        return 255 - grey if header.PhotometricInterpretation == "MONOCHROME1" else grey
+
+    def _describe(self, error: Exception) -> str:
+        # pydicom's messages can quote the file's bytes, and those can be a patient's name.
+        if isinstance(error, NotImplementedError):
+            return "uses a DICOM compression that cannot be decoded"
+        return f"is a DICOM file that is damaged, cut short or has no pixels ({type(error).__name__})"
+
+
+def _steps_ms(header: pydicom.Dataset) -> list[float]:
+    """The time from each frame to the next: one for every frame, one for all, or none if unknown."""
+    vector = header.get("FrameTimeVector")
+    if isinstance(vector, MultiValue) and all(step > 0 for step in vector[1:]):
+        return [float(step) for step in vector[1:]]
+    if (header.get("FrameTime") or 0) > 0:
+        return [float(header.FrameTime)]
+    rate = header.get("CineRate") or header.get("RecommendedDisplayFrameRate") or 0
+    return [1000 / rate] if rate > 0 else []
+
+
+def _tissue_region(header: pydicom.Dataset) -> Box | None:
+    """The largest tagged region of 2-D tissue, clamped to the picture."""
+    best, best_area = None, 0
+    for region in header.get("SequenceOfUltrasoundRegions") or []:
+        if (region.get("RegionSpatialFormat"), region.get("RegionDataType")) != (_REGION_2D, _REGION_TISSUE):
+            continue
+        corners = [region.get(f"RegionLocation{name}") for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
+        if None in corners:
+            continue
+        left, top, right, bottom = corners
+        box = Box(max(left, 0), max(top, 0), min(right + 1, header.Columns), min(bottom + 1, header.Rows))
+        area = max(box.right - box.left, 0) * max(box.bottom - box.top, 0)
+        # A region that lies mostly outside was tagged before the picture was scaled down.
+        if area > max(best_area, (right - left) * (bottom - top) / 2):
+            best, best_area = box, area
+    return best

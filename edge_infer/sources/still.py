@@ -1,0 +1,49 @@
+"""Image files, through Pillow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edge_infer.arrays import Picture
+from edge_infer.preprocess import to_grey
+from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
+from edge_infer.sources.levels import to_8_bits
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM", "GIF")
+
+
+class StillClip(Clip):
+    """An image as a viewer shows it. Pages of a TIFF and frames of an animation make a clip."""
+
+    def _read_header(self) -> None:
+        with Image.open(self.path, formats=_FORMATS) as image:
+            # A camera's JPEG can hold a preview as a second picture.
+            self._pages = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+            self.frame_count_hint = self._pages
+            self.rate_assumed = self._pages > 1 and image.format == "TIFF"
+
+    def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
+        time_s = 0.0
+        with Image.open(self.path, formats=_FORMATS) as image:
+            for index in range(indices[-1] + 1 if indices else self._pages):
+                image.seek(index)
+                self._check_size(*image.size)
+                if indices is None or index in indices:
+                    yield Frame(_grey(ImageOps.exif_transpose(image)), index, round(time_s, 6))
+                time_s += image.info.get("duration", 0) / 1000 or 1 / ASSUMED_FPS
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, UnidentifiedImageError):
+            return "is damaged, or is not an image"
+        return super()._describe(error)
+
+
+def _grey(image: Image.Image) -> Picture:
+    if image.mode.startswith(("I", "F")):
+        # The file does not say how many of its bits are used: 12 of 16 is common.
+        pixels = np.asarray(image)
+        return to_8_bits(pixels, 0, float(np.nanmax(pixels)) or 1)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return to_grey(np.asarray(image if image.mode == "L" else image.convert("RGB")))

@@ -1,0 +1,53 @@
+"""Tells whether a video file is shorter than its container says.
+
+FFmpeg ends such a file as if all were well. Frame counts and durations cannot show it: in whole files
+they are often wrong too.
+"""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"sidx", b"styp")
+
+
+def missing_bytes(path: Path, container: str) -> int:
+    """How many bytes the end of the file lacks; 0 if none, or if the container (by FFmpeg's name) does not say."""
+    readers = {"avi": _avi_size, "mov": _mp4_size, "matroska": _matroska_size, "asf": _asf_size}
+    if (reader := readers.get(container.partition(",")[0])) is None:
+        return 0
+    with path.open("rb") as file:
+        return max(0, reader(file) - file.seek(0, os.SEEK_END))
+
+
+def _avi_size(file: BinaryIO) -> int:
+    end = 0
+    while (head := file.read(8)).startswith(b"RIFF") and head[4:] != b"\xff" * 4:  # all ones: written to a pipe
+        end = file.seek(end + end % 2 + 8 + int.from_bytes(head[4:], "little"))
+    return end
+
+
+def _mp4_size(file: BinaryIO) -> int:
+    end = 0
+    while (head := file.read(16))[4:8] in _MP4_BOXES:
+        size = int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4], "big")
+        if not 8 <= size < 2**48:  # 0: it runs to the end of the file
+            break
+        end = file.seek(end + size)
+    return end
+
+
+def _matroska_size(file: BinaryIO) -> int:
+    head = file.read(1024)
+    start = head.find(bytes.fromhex("18538067")) + 4  # the segment, then its size in 1 to 8 bytes
+    length = 9 - int.from_bytes(head[start : start + 1], "big").bit_length()
+    unknown = (1 << 7 * length) - 1
+    size = int.from_bytes(head[start : start + length], "big") & unknown
+    return 0 if start < 4 or size == unknown else start + length + size
+
+
+def _asf_size(file: BinaryIO) -> int:
+    _, _, properties = file.read(65_536).partition(_ASF_FILE_PROPERTIES)
+    streamed = int.from_bytes(properties[72:73], "little") & 1
+    return 0 if streamed else int.from_bytes(properties[24:32], "little")

@@ -1,0 +1,96 @@
+"""Video files, through PyAV."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+
+from edge_infer.errors import InputError
+from edge_infer.sources.clip import ASSUMED_FPS, MAX_FRAME_PIXELS, Clip, Frame
+from edge_infer.sources.truncation import missing_bytes
+
+_OPEN_OPTIONS = {
+    # Playlists and scripts are left out, so a local file can never lead to another file or to a URL.
+    "format_whitelist": "asf,avi,dv,flv,gif,h264,hevc,jpeg_pipe,m4v,matroska,mjpeg,mov,mpeg,mpegts,"
+    "mpegvideo,mxf,nut,ogg,yuv4mpegpipe",
+    "protocol_whitelist": "file",
+    "max_pixels": str(MAX_FRAME_PIXELS),
+}
+_UNTIMED_FORMATS = {"h264", "hevc", "jpeg_pipe", "mjpeg"}
+
+
+class VideoClip(Clip):
+    """The first video stream of a file, upright and at full range."""
+
+    def _open(self) -> InputContainer:
+        # The prefix keeps a colon in the name from being read as a protocol.
+        return av.open(f"file:{self.path}", options=_OPEN_OPTIONS, metadata_errors="ignore")
+
+    def _stream(self, container: InputContainer) -> av.VideoStream:
+        for stream in container.streams.video:
+            if not stream.disposition & av.stream.Disposition.attached_pic:
+                return stream
+        raise InputError(self.path, "has no video stream")
+
+    def _read_header(self) -> None:
+        with self._open() as container:
+            stream = self._stream(container)
+            self._check_size(stream.width, stream.height)
+            self.rate_assumed = container.format.name in _UNTIMED_FORMATS
+            estimate = round((container.duration or 0) / av.time_base * (stream.guessed_rate or 0))
+            self.frame_count_hint = stream.frames or estimate or None
+
+    def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
+        wanted = None if indices is None else set(indices)
+        # One converter for the whole clip: each frame's own would set up the scaler again.
+        converter = VideoReformatter()
+        with self._open() as container:
+            stream = self._stream(container)
+            interval_s = 1 / float(ASSUMED_FPS if self.rate_assumed else stream.guessed_rate or ASSUMED_FPS)
+            start_s, time_s = None, -interval_s
+            for index, picture in enumerate(self._pictures(container, stream)):
+                stamp_s = None if self.rate_assumed else picture.time
+                if stamp_s is not None and (start_s is None or stamp_s - start_s <= time_s):
+                    start_s = stamp_s - time_s - interval_s  # the first frame, or a clock that stepped back
+                time_s = time_s + interval_s if stamp_s is None or start_s is None else stamp_s - start_s
+                if wanted is None or index in wanted:
+                    grey = converter.reformat(picture, format="gray", dst_color_range="JPEG", threads=1)
+                    upright = np.rot90(grey.to_ndarray(), round(picture.rotation / 90))
+                    yield Frame(upright, index, round(time_s, 6) + 0.0)
+                if indices and index == indices[-1]:
+                    return
+
+    def _pictures(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+        """Decode the stream, and raise where FFmpeg would pass over damage or end early in silence."""
+        stream.thread_count = 1  # the other cores belong to the backbone
+        stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+        slots: deque[int] = deque()
+        count = 0
+        for packet in container.demux(stream):
+            if container.format.name == "avi" and packet.size and packet.dts is not None:
+                slots.append(packet.dts)
+            try:
+                # A short read marks the packet. Flushing in its place releases the good frames still held.
+                pictures = stream.decode(None if packet.is_corrupt else packet)
+            except av.InvalidDataError:
+                if count or packet.is_keyframe:
+                    raise
+                continue  # a recording that began between two key frames
+            for picture in pictures:
+                if picture.is_corrupt:
+                    raise InputError(self.path, f"is cut short or damaged after {count} frames")
+                if slots:  # AVI times its packets, so the stamps of reordered frames come out of order
+                    picture.pts = slots.popleft()
+                count += 1
+                yield picture
+            if packet.is_corrupt:
+                raise InputError(self.path, f"is cut short or damaged after {count} frames")
+        if missing := missing_bytes(self.path, container.format.name):
+            raise InputError(self.path, f"is cut short by {missing:,} bytes, after {count} frames")
+
+    def _describe(self, error: Exception) -> str:
+        cause = error.strerror if isinstance(error, av.FFmpegError) else error
+        return f"is damaged, or is not a video, image or DICOM file ({cause})"

@@ -1,0 +1,5 @@
+"""The models that ship inside the package. MODEL_CARD.md gives their terms and limits."""
+
+from pathlib import Path
+
+VIEWS = Path(__file__).parent / "views"

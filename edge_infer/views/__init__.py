@@ -1,0 +1,1 @@
+"""Names the echo view on each frame, or rejects the frame."""

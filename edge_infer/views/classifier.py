@@ -1,0 +1,171 @@
+"""The view classifier that hosts embed."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from edge_infer import starter
+from edge_infer.arrays import Floats, Picture
+from edge_infer.backends import Backend, load_backend
+from edge_infer.errors import InputError, UsageError
+from edge_infer.fitting.temperature import probabilities
+from edge_infer.manifest import Manifest
+from edge_infer.model_folder import ModelFolder
+from edge_infer.preprocess import Color, prepare, to_grey
+from edge_infer.read_ahead import map_ahead
+from edge_infer.scan_area import ScanArea
+from edge_infer.sources import Clip, Frame, open_video
+from edge_infer.sources.clip import ASSUMED_FPS
+from edge_infer.views.results import ClipResult, FrameResult, Reason
+from edge_infer.views.smoothing import Reading, Smoother
+from edge_infer.views.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Step:
+    """A frame's result, with the picture and the part of it that the result came from."""
+
+    result: FrameResult
+    frame: Frame
+    area: ScanArea
+
+
+@dataclass(frozen=True)
+class _Measured:
+    frame: Frame
+    area: ScanArea
+    reading: Reading
+    elapsed_s: float
+
+
+class ViewClassifier:
+    """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
+
+    def __init__(self, manifest: Manifest, backend: Backend) -> None:
+        self.manifest = manifest
+        self.classes = tuple(manifest.classes)
+        self.threshold = manifest.scorer.threshold
+        self.backend = backend.name
+        self._engine: Backend | None = backend
+
+    @classmethod
+    def load(
+        cls, path: str | PathLike[str] | None = None, backend: str = "auto", *, threads: int | None = None
+    ) -> "ViewClassifier":
+        """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8."""
+        model = ModelFolder.read(starter.VIEWS if path is None else Path(path))
+        return cls(model.manifest, load_backend(model, backend, threads))
+
+    def __enter__(self) -> "ViewClassifier":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the backend's threads and weights."""
+        self._engine = None
+
+    @property
+    def engine(self) -> Backend:
+        if self._engine is None:
+            raise UsageError("the model is closed; load it again")
+        return self._engine
+
+    def predict(self, frame: Picture | Frame, color: Color = "rgb") -> FrameResult:
+        """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
+        return self._decide(self._measure(_as_frame(frame, color, 0, 0.0)), None, None).result
+
+    def stream(
+        self, frames: Iterable[Picture | Frame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
+    ) -> Generator[FrameResult, None, None]:
+        """Yield a steadied result for each frame. Plain arrays are taken to arrive at `fps`.
+
+        A file from `open_video` is read ahead, with a frame on each core. Any other iterable may be
+        live, so each of its frames gets every core, and is answered before the next is asked for.
+        """
+        if not 0 < fps < math.inf:
+            raise UsageError(f"fps is {fps}; expected a positive number")
+        if isinstance(frames, str | PathLike):
+            raise UsageError(f"stream takes frames, not a path; pass open_video({str(frames)!r})")
+        return (step.result for step in self._steps(frames, color, fps))
+
+    def classify(
+        self, clip: Clip | str | PathLike[str], on_frame: Callable[[Step], object] | None = None
+    ) -> ClipResult:
+        """The verdict and segments for a file. `on_frame` sees each frame's step as it is decided.
+
+        A file that breaks off gives a result with `complete` false. One with no good frame raises InputError.
+        """
+        clip = clip if isinstance(clip, Clip) else open_video(clip)
+        verdict, cause = Verdict(), None
+        try:
+            with closing(self._steps(clip, "rgb", ASSUMED_FPS)) as steps:
+                for step in steps:
+                    verdict.add(step.result)
+                    if on_frame:
+                        on_frame(step)
+        except InputError as error:
+            if not verdict.frames:
+                raise
+            cause = error.cause
+        return verdict.result(str(clip.path), self.threshold, self.backend, cause)
+
+    def _steps(self, frames: Iterable[Picture | Frame], color: Color, fps: float) -> Generator[Step, None, None]:
+        source = str(frames.path) if isinstance(frames, Clip) else None
+        if isinstance(frames, Clip) and frames.frame_count_hint != 1:
+            measured = map_ahead(partial(self._measure, one_lane=True), frames, self.engine.lanes)
+        else:
+            measured = (self._measure(_as_frame(item, color, at, at / fps)) for at, item in enumerate(frames))
+        smoother = Smoother(self.threshold)
+        with closing(measured):
+            for item in measured:
+                yield self._decide(item, smoother, source)
+
+    def _measure(self, frame: Frame, one_lane: bool = False) -> _Measured:
+        started = time.perf_counter()
+        prepared = prepare(frame.image, self.manifest.preprocessing.size_px, frame.region)
+        infer = self.engine.infer_on_one_lane if one_lane else self.engine.infer
+        reading = self._read(infer(prepared.pixels[None])[0], prepared.blank)
+        return _Measured(frame, prepared.area, reading, time.perf_counter() - started)
+
+    def _read(self, distances: Floats, blank: bool) -> Reading:
+        if not np.isfinite(distances).all():
+            return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
+        nearest = int(distances.argmin())
+        score = float(distances[nearest])
+        reason: Reason | None = "blank" if blank else "unknown_view" if score > self.threshold else None
+        return Reading(nearest, score, probabilities(distances, self.manifest.scorer.temperature).tolist(), reason)
+
+    def _decide(self, measured: _Measured, smoother: Smoother | None, source: str | None) -> Step:
+        started = time.perf_counter()
+        frame, raw = measured.frame, measured.reading
+        reading = smoother.update(frame.time_s, raw) if smoother else raw
+        best_view = self.classes[reading.nearest]
+        result = FrameResult(
+            source=source,
+            frame=frame.index,
+            time_s=frame.time_s,
+            view=None if reading.reason else best_view,
+            best_view=best_view,
+            accepted=reading.reason is None,
+            reason=reading.reason,
+            confidence=reading.probabilities[reading.nearest],
+            score=reading.score,
+            raw_score=raw.score,
+            latency_ms=round(1000 * (measured.elapsed_s + time.perf_counter() - started), 3),
+        )
+        return Step(result, frame, measured.area)
+
+
+def _as_frame(item: Picture | Frame, color: Color, index: int, time_s: float) -> Frame:
+    if isinstance(item, Frame):
+        return Frame(to_grey(item.image, color), item.index, item.time_s, item.region)
+    return Frame(to_grey(item, color), index, time_s)

@@ -1,0 +1,73 @@
+"""Steadies the label over time, from past frames alone.
+
+Each frame votes for a view or for "unknown". A view appears once it holds two thirds of the last half
+second, and stays until it holds a third or less. So one odd frame changes nothing, a real change shows
+in a third of a second, and no view appears that the frames did not vote for. Averaged distances lack
+that last property: on the way from one class to another they can pass close to a third.
+"""
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass
+from statistics import fmean, median_low
+
+from edge_infer.views.results import Reason
+
+WINDOW_S = 0.5
+# A score this many times the threshold is no borderline frame, and is rejected without a vote.
+FAR = 3.0
+_MOST_VOTES = 256
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one frame says, or a window of them."""
+
+    nearest: int
+    score: float  # infinite if the features were not finite
+    probabilities: list[float]
+    reason: Reason | None  # None when accepted
+
+    @property
+    def vote(self) -> int | None:
+        return None if self.reason else self.nearest
+
+
+class Smoother:
+    """The state of one stream."""
+
+    def __init__(self, threshold: float) -> None:
+        self._threshold = threshold
+        self._window: deque[tuple[float, Reading]] = deque(maxlen=_MOST_VOTES)
+        self._shown: int | None = None
+
+    def update(self, time_s: float, reading: Reading) -> Reading:
+        """Take the next frame's own reading, and return the steadied one."""
+        window = self._window
+        if window and time_s <= window[-1][0]:  # another clip has begun
+            window.clear()
+        while window and time_s - window[0][0] > WINDOW_S - 1e-4:
+            window.popleft()
+        window.append((time_s, reading))
+        if reading.reason == "blank" or not reading.score <= FAR * self._threshold:
+            self._shown = None
+            return reading
+
+        readings = [earlier for _, earlier in window]
+        votes = Counter(earlier.vote for earlier in readings)
+        if 3 * votes[reading.vote] >= 2 * len(readings):
+            self._shown = reading.vote
+        elif 3 * votes[self._shown] <= len(readings):
+            self._shown = None
+        return self._summarise(readings)
+
+    def _summarise(self, readings: list[Reading]) -> Reading:
+        # Taking the score from the frames behind the label keeps it on the label's side of the threshold.
+        backers = [r for r in readings if r.vote == self._shown and r.reason != "blank" and r.score < math.inf]
+        reason: Reason | None = None
+        if self._shown is None:
+            reason = "unknown_view" if backers else "unsettled"
+        backers = backers or readings[-1:]
+        nearest = Counter(backer.nearest for backer in backers).most_common(1)[0][0]
+        shares = [fmean(column) for column in zip(*(r.probabilities for r in readings), strict=True)]
+        return Reading(nearest, median_low(backer.score for backer in backers), shares, reason)

@@ -1,0 +1,54 @@
+"""One small model, trained and exported through the command line, that the other tests share."""
+
+import os
+
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from edge_infer import ViewClassifier
+from tests.scans import cli, dicom, save, scan, scans, write_video
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """30 patients, each with both views as a still, a video or a cine, and some with an unknown view."""
+    root = tmp_path_factory.mktemp("data")
+    rows = ["path,label,patient"]
+    for patient in range(30):
+        for number, label in enumerate(["four", "two", "other"][: 2 + (patient < 4)]):
+            seed, stem = 3 * patient + number + 1, root / f"{label}{patient}"
+            if patient % 3 == 0:
+                Image.fromarray(scan(label, seed)).save(path := stem.with_suffix(".png"))
+            elif patient % 3 == 1:
+                path = write_video(stem.with_suffix(".avi"), scans(label, 6, seed))
+            else:
+                path = save(dicom(scans(label, 6, seed), FrameTime=33), stem.with_suffix(".dcm"))
+            rows.append(f"{path.name},{label},person-{patient}")
+    (root / "table.csv").write_text("\n".join(rows))
+    return root / "table.csv"
+
+
+@pytest.fixture(scope="session")
+def checkpoint(table, tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained") / "checkpoint"
+    small = ["--backbone", "test_efficientnet", "--no-pretrained", "--size", 64, "--batch-size", 16]
+    recipe = ["--epochs", 40, "--learning-rate", 0.004, "--synthetic-unknowns", 0.3, "--unknown", "other"]
+    cli("train", "views", "--data", table, "--out", out, *small, *recipe)
+    return out
+
+
+@pytest.fixture(scope="session")
+def model_path(checkpoint):
+    cli("export", checkpoint, "--out", checkpoint.with_name("model"))
+    return checkpoint.with_name("model")
+
+
+@pytest.fixture(scope="session")
+def model(model_path):
+    with ViewClassifier.load(model_path) as classifier:
+        yield classifier
