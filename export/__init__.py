@@ -1,0 +1,1 @@
+"""Turns checkpoints into model folders. Needs the `train` extra."""

@@ -1,0 +1,1 @@
+"""Turns labelled scans into checkpoints. Needs the `train` extra."""

@@ -1,0 +1,133 @@
+"""Streams batches of frames from disk, the same for a seed however many workers read them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import RandAugment
+
+from edge_infer.arrays import Picture
+from edge_infer.errors import InputError
+from edge_infer.preprocess import prepare
+from edge_infer.sources import Frame
+from edge_infer.training.augment import as_another_scanner, renditions, working_copy
+from edge_infer.training.recipe import Recipe
+from edge_infer.training.samples import Sample
+from edge_infer.training.unknowns import scramble
+
+Batch = tuple[torch.Tensor, torch.Tensor]  # uint8 pixels (batch, 1, size, size), and targets (batch,)
+
+# A clip is decoded once for all the frames that are drawn from it. Shuffling within a chunk then spreads
+# those frames over this many batches.
+_BATCHES_PER_CHUNK = 8
+# Frames left as their own scanner drew them, and frames that get RandAugment on top.
+_UNTOUCHED_SHARE = 0.2
+_RANDAUGMENT_SHARE = 0.5
+
+
+class Draw(NamedTuple):
+    sample: Sample
+    frame: int
+
+
+def balanced_draws(samples: list[Sample], frames_per_clip: int, rng: Generator) -> list[Draw]:
+    """One epoch: the same number of frames for every class, with rare classes visited more than once."""
+    by_label: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        by_label[sample.label].append(sample)
+    quota = -(-sum(min(frames_per_clip, len(sample.usable)) for sample in samples) // len(by_label))
+    visits = []
+    for _, members in sorted(by_label.items()):
+        left = quota
+        while left:
+            for position in rng.permutation(len(members)):
+                sample = members[position]
+                frames = rng.permutation(sample.usable)[: min(frames_per_clip, left)]
+                visits.append([Draw(sample, int(frame)) for frame in frames])
+                left -= len(frames)
+    return [draw for position in rng.permutation(len(visits)) for draw in visits[position]]
+
+
+class Chunks(Dataset[list[Batch] | InputError]):
+    """An epoch's frames, in chunks that can each be made alone. `epoch` None is the validation set."""
+
+    def __init__(self, samples: list[Sample], classes: list[str], recipe: Recipe, epoch: int | None) -> None:
+        self._classes, self._recipe, self._training = classes, recipe, epoch is not None
+        self._seed = [recipe.seed, 0 if epoch is None else epoch + 1]
+        if self._training:
+            draws = balanced_draws(samples, recipe.frames_per_clip, np.random.default_rng(self._seed))
+            # Batch norm is unsteady on a short last batch.
+            draws = draws[: len(draws) - len(draws) % recipe.batch_size or None]
+        else:
+            draws = [Draw(s, frame) for s in samples for frame in s.spread(recipe.frames_per_clip)]
+        self.batch_count = -(-len(draws) // recipe.batch_size)
+        size = _BATCHES_PER_CHUNK * recipe.batch_size
+        self._chunks = [draws[start : start + size] for start in range(0, len(draws), size)]
+
+    def __len__(self) -> int:
+        return len(self._chunks)
+
+    def __getitem__(self, index: int) -> list[Batch] | InputError:
+        rng = np.random.default_rng([*self._seed, index + 1])
+        wanted: dict[Sample, list[int]] = defaultdict(list)
+        for draw in self._chunks[index]:
+            wanted[draw.sample].append(draw.frame)
+        examples = []
+        try:
+            with torch.random.fork_rng(devices=[]):  # RandAugment draws from torch's global generator
+                torch.default_generator.manual_seed(int(rng.integers(2**63)))
+                for sample, indices in wanted.items():
+                    for frame in sample.read(indices):
+                        for _ in range(indices.count(frame.index)):
+                            examples += self._examples(frame, self._classes.index(sample.label), rng)
+        except InputError as error:
+            return error  # raised in a worker, it would arrive as a traceback inside another type
+        order = rng.permutation(len(examples))
+        pixels = torch.from_numpy(np.stack([examples[at][0] for at in order]))[:, None]
+        targets = torch.tensor([examples[at][1] for at in order])
+        size = self._recipe.batch_size
+        return list(zip(pixels.split(size), targets.split(size), strict=True))
+
+    def _examples(self, frame: Frame, target: int, rng: Generator) -> list[tuple[Picture, int]]:
+        recipe = self._recipe
+        if not self._training:
+            return [(pixels, target) for pixels in renditions(frame, recipe, 1, rng)]
+        scan = working_copy(frame, recipe.size_px)
+        if scrambled := rng.random() < recipe.synthetic_unknowns:
+            scan, target = scramble(scan, rng), len(self._classes)
+        if recipe.scanner_augmentation and rng.random() >= _UNTOUCHED_SHARE:
+            pixels = as_another_scanner(scan, recipe.size_px, rng)
+        elif scrambled:
+            pixels = prepare(scan, recipe.size_px).pixels
+        else:
+            pixels = prepare(frame.image, recipe.size_px, frame.region).pixels
+        if rng.random() < _RANDAUGMENT_SHARE:
+            pixels = np.asarray(RandAugment()(Image.fromarray(pixels)))
+        return [(pixels, target)]
+
+    def batches(self, workers: int, start: int = 0) -> Iterator[Batch]:
+        """The batches from number `start` on."""
+        first, skip = divmod(start, _BATCHES_PER_CHUNK)
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(first, len(self)),
+            num_workers=workers,
+            worker_init_fn=_use_one_thread,
+            generator=torch.Generator(),  # or it would take a number from the global one
+        )
+        for chunk in loader:
+            if isinstance(chunk, InputError):
+                raise chunk
+            yield from chunk[skip:]
+            skip = 0
+
+
+def _use_one_thread(_: int) -> None:
+    cv2.setNumThreads(0)

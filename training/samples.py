@@ -1,0 +1,106 @@
+"""Reads every labelled file once: whose it is, and which of its frames show something."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edge_infer.arrays import Integers
+from edge_infer.cores import usable_cores
+from edge_infer.errors import InputError, NotUltrasoundError, UsageError
+from edge_infer.labels import LabelledFile, read_labels
+from edge_infer.preprocess import prepare
+from edge_infer.progress import Progress
+from edge_infer.sources import Frame, open_video
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A labelled still, clip or cine. No pixels are kept."""
+
+    path: Path
+    label: str
+    split: str | None
+    digest: str  # of the file's bytes, so that a checkpoint knows the file wherever it moves
+    usable: Integers  # indices of the frames that are not blank
+    patient: int = -1  # a serial number, which says nothing of who they are
+
+    def spread(self, count: int) -> list[int]:
+        """Up to `count` usable frame indices, evenly spaced."""
+        count = min(count, len(self.usable))
+        return [int(self.usable[(2 * step + 1) * len(self.usable) // (2 * count)]) for step in range(count)]
+
+    def read(self, indices: Iterable[int]) -> Iterator[Frame]:
+        return open_video(self.path).frames(set(indices))
+
+
+def read_samples(data: Path, progress: Progress) -> list[Sample]:
+    """Decode everything under `data`, so that a bad file stops the job now and not hours in."""
+    files = read_labels(data)
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        read = list(progress.track(pool.map(_inspect, files), "Reading files", len(files)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    errors = [item for item in read if isinstance(item, InputError)]
+    damaged = [error for error in errors if not isinstance(error, NotUltrasoundError)]
+    for error in damaged[1:]:
+        progress.note(str(error))
+    if damaged:
+        raise damaged[0]
+    if errors:
+        progress.note(f"Passed over {len(errors)} DICOM files that are not ultrasound.")
+    found = [item for item in read if not isinstance(item, InputError)]
+    if nameless := sum(patient is None for _, patient in found):
+        progress.note(
+            f"{nameless} of {len(found)} files have no patient in the table or in a DICOM tag, so each counts "
+            "as its own patient. If some share one, add a patient column, or the threshold will be too tight."
+        )
+    samples = _number_patients(found)
+    _refuse_double_labels(samples)
+    return samples
+
+
+def _inspect(file: LabelledFile) -> tuple[Sample, str | None] | InputError:
+    try:
+        clip = open_video(file.path)
+        usable = [frame.index for frame in clip if not prepare(frame.image, 64, frame.region).blank]
+    except InputError as error:
+        return error
+    if not usable:
+        return InputError(file.path, "shows nothing but blank frames; remove it from the data")
+    digest = hashlib.sha256()
+    with file.path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    sample = Sample(file.path, file.label, file.split, digest.hexdigest()[:32], np.array(usable, np.int32))
+    return sample, file.patient or clip.patient_key
+
+
+def _number_patients(found: list[tuple[Sample, str | None]]) -> list[Sample]:
+    """One number for files that share a patient. Copies of a file join the patients that they stand under."""
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while (parent := parents.setdefault(key, key)) != key:
+            parents[key] = parents[parent]
+            key = parent
+        return key
+
+    for sample, patient in found:
+        if patient is not None:
+            parents[root(sample.digest)] = root(f"patient {patient.casefold()}")
+    numbers: dict[str, int] = {}
+    return [replace(sample, patient=numbers.setdefault(root(sample.digest), len(numbers))) for sample, _ in found]
+
+
+def _refuse_double_labels(samples: list[Sample]) -> None:
+    first: dict[str, Sample] = {}
+    for sample in samples:
+        if (twin := first.setdefault(sample.digest, sample)).label != sample.label:
+            raise UsageError(
+                f"{sample.path}: is labelled {sample.label!r}, but the same file is {twin.label!r} at {twin.path}"
+            )

@@ -1,0 +1,81 @@
+"""Gives each patient one role.
+
+train        fits the weights and the class statistics
+val          chooses the epoch
+calibration  sets the threshold
+test         takes no part
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from edge_infer.errors import UsageError
+from edge_infer.training.samples import Sample
+
+_SHARES = {"calibration": 0.15, "val": 0.10}
+_PATIENTS_FOR_5_PERCENT = 19
+
+
+def assign_splits(
+    samples: list[Sample],
+    seed: int,
+    held_out: tuple[str, ...] = ("calibration", "val"),
+    settled: Mapping[str, str] | None = None,
+) -> list[Sample]:
+    """Keep the splits that the table gives, and take each `held_out` split that it lacks from train.
+
+    `settled` maps file digests to the splits of an earlier training. Their patients stay where they were.
+    """
+    settled = settled or {}
+    roles = _stated_roles([replace(sample, split=settled.get(sample.digest)) for sample in samples])
+    fixed = set(roles)
+    roles |= _stated_roles([sample for sample in samples if sample.patient not in fixed])
+    labels: dict[int, set[str]] = defaultdict(set)
+    for sample in samples:
+        labels[sample.patient].add(sample.label)
+        roles.setdefault(sample.patient, "train")
+    # Ordered by content, so that the order of a table's rows does not change the splits.
+    patients = list(dict.fromkeys(sample.patient for sample in sorted(samples, key=lambda s: s.digest)))
+    free = [patient for patient in np.random.default_rng(seed).permutation(patients) if patient not in fixed]
+    for split in held_out:
+        if split not in roles.values():
+            _hold_out(split, roles, labels, free)
+        if split not in roles.values():
+            raise UsageError(
+                f"{len(roles)} patients are too few to hold some out for {split}; each view needs at least 3. "
+                "If anonymised files share one PatientID, give a table with a patient column"
+            )
+    return [replace(sample, split=roles[sample.patient]) for sample in samples]
+
+
+def _stated_roles(samples: list[Sample]) -> dict[int, str]:
+    first: dict[int, Sample] = {}
+    for sample in samples:
+        if sample.split and (other := first.setdefault(sample.patient, sample)).split != sample.split:
+            raise UsageError(
+                f"{sample.path}: is in {sample.split}, but {other.path} is in {other.split}, and they are "
+                "of one patient or are the same file; keep each patient in one split"
+            )
+    return {patient: str(sample.split) for patient, sample in first.items()}
+
+
+def _hold_out(split: str, roles: dict[int, str], labels: dict[int, set[str]], free: list[int]) -> None:
+    """Move a share of each class's patients from train to `split`, rarest class first, never the last one."""
+    training = [patient for patient, role in roles.items() if role == "train"]
+    left = Counter(label for patient in training for label in labels[patient])
+    share = _SHARES[split]
+    if split == "calibration" and len(training) >= 4 * _PATIENTS_FOR_5_PERCENT:
+        share = max(share, (_PATIENTS_FOR_5_PERCENT + 1) / len(training))
+    wanted = Counter({label: max(1, round(share * count)) for label, count in left.items()})
+    for label in sorted(left, key=lambda label: (left[label], label)):
+        for patient in free:
+            if wanted[label] <= 0:
+                break
+            theirs = labels[patient]
+            if roles[patient] == "train" and label in theirs and all(left[other] > 1 for other in theirs):
+                roles[patient] = split
+                left.subtract(theirs)
+                wanted.subtract(theirs)
