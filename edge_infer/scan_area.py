@@ -15,9 +15,13 @@ _RUN = np.ones((1, 4), np.uint8)
 _NARROWEST_TISSUE = np.ones((7, 7), np.uint8)
 _DARKEST_LEVELS = 48  # a screen's background lies below this grey level
 _NOISE_LEVELS = 4  # compression lifts a flat background by up to this much
+_GRABBER_NOISE_LEVELS = 5
+_NEAR_BLACK_LEVELS = 16
+_SATURATED_LEVEL = 225  # above it, tissue is flat too
 _INK_LEVELS = 80  # lettering stands at least this far above the background
 _SMALLEST_SCAN = 0.02  # share of the searched area
-_SMALLEST_PIECE = 0.04  # share of the largest piece
+_SMALLEST_WALL = 0.2  # share of the largest piece
+_SMALLEST_PIECE = 0.03  # likewise
 _LONGEST_ASPECT = 4.5  # longer pieces are banners and bars
 
 
@@ -60,13 +64,14 @@ def find_scan_area(image: Picture, region: Box | None = None) -> ScanArea:
 
 def _tissue_mask(grid: Picture) -> Picture:
     """1 where the grid is lit, textured and wide: neither lettering, a line nor a flat panel."""
-    counts = cv2.calcHist([grid], [0], None, [_DARKEST_LEVELS], [0, _DARKEST_LEVELS]).ravel()
-    # The background is the darkest level that covers a fair area. A scan that fills the frame has none.
-    common = np.flatnonzero(counts > 0.06 * grid.size)
-    background = int(common[0]) if len(common) else 0
-    floor = background + _NOISE_LEVELS
     darkest, brightest = cv2.erode(grid, _NEIGHBOURS), cv2.dilate(grid, _NEIGHBOURS)
-    panel = (darkest == brightest) & (grid > floor + 12) & (grid < 225)
+    flat = darkest == brightest
+    background = _background_level(grid, flat)
+    floor = background + _NOISE_LEVELS
+    panel = flat & (grid > background + _NEAR_BLACK_LEVELS) & (grid < _SATURATED_LEVEL)
+    # A frame grabber's noise leaves nothing flat, but a panel still shows as one level along the screen's edge.
+    for level in _panel_levels(grid, background):
+        panel |= (darkest >= level - _GRABBER_NOISE_LEVELS) & (brightest <= min(255, level + _GRABBER_NOISE_LEVELS))
     # Widened, a panel swallows the lettering that is written on it.
     lit = (grid > floor) & ~cv2.dilate(cv2.erode(panel.view(np.uint8), _RUN), _NARROWEST_TISSUE).view(bool)
     ink = (darkest <= floor) & (brightest > background + _INK_LEVELS)
@@ -77,23 +82,46 @@ def _tissue_mask(grid: Picture) -> Picture:
     return mask
 
 
+def _background_level(grid: Picture, flat: Picture) -> int:
+    """The darkest grey level that covers a fair area, or 0 for a scan that fills the frame."""
+    common = np.flatnonzero(cv2.calcHist([grid], [0], None, [256], [0, 256])[:_DARKEST_LEVELS] > 0.06 * grid.size)
+    black = int(common[0]) if len(common) else 0
+    # A recorder's bars can be blacker than the screen that lies between them.
+    flats = cv2.calcHist([grid], [0], flat.view(np.uint8), [256], [0, 256])
+    wide = np.flatnonzero(flats[black : black + _NEAR_BLACK_LEVELS + 1] > 0.12 * grid.size)
+    return black + (int(wide[-1]) if len(wide) else 0)
+
+
+def _panel_levels(grid: Picture, background: int) -> set[int]:
+    edges = np.sort([grid[1], grid[-2], grid[:, 1], grid[:, -2]])
+    quartiles = edges[:, [GRID // 4, GRID // 2, 3 * GRID // 4]].tolist()
+    return {
+        level
+        for low, level, high in quartiles
+        if high - low <= _NOISE_LEVELS and level > background + _NEAR_BLACK_LEVELS
+    }
+
+
 def _hull_of_scan(mask: Picture) -> Picture | None:
-    """The convex outline (points, 2) of the largest piece and of the pieces in line with it."""
+    """The convex outline (points, 2) of the large pieces and of those in line with them."""
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     pieces = []
     for contour in contours:
-        left, _, width, height = cv2.boundingRect(contour)
-        if max(width, height) <= _LONGEST_ASPECT * min(width, height):
+        left, top, width, height = cv2.boundingRect(contour)
+        banner = (top == 0 or top + height == GRID) and height < 0.15 * GRID and width > 1.5 * height
+        if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
             pieces.append((cv2.contourArea(contour), left, left + width, contour))
     if not pieces:
         return None
-    largest, start, end, _ = max(pieces, key=lambda piece: piece[0])
+    largest = max(piece[0] for piece in pieces)
     if largest < _SMALLEST_SCAN * mask.size:
         return None
-    # Blood is black, so at low gain the walls of one heart come apart.
+    # Blood is black, so the walls of one heart can come apart. Small pieces count only above or below them.
+    walls = [(left, right) for area, left, right, _ in pieces if area >= _SMALLEST_WALL * largest]
+    start, end = min(left for left, _ in walls), max(right for _, right in walls)
     kept = [
         contour
         for area, left, right, contour in pieces
-        if area >= _SMALLEST_PIECE * largest and left < end and right > start
+        if area >= _SMALLEST_PIECE * largest and start <= (left + right) / 2 <= end
     ]
     return cv2.convexHull(np.concatenate(kept)).reshape(-1, 2)

@@ -78,6 +78,8 @@ class DicomClip(Clip):
         header = self._header
         if header.PhotometricInterpretation == "PALETTE COLOR":
             colours = apply_color_lut(pixels, header)[..., :3]
+            if "RedPaletteColorLookupTableData" in header and header.original_encoding[1] is False:
+                colours = colours.byteswap()  # pydicom reads a big-endian table as little-endian
             return to_grey(to_8_bits(colours, 0, np.iinfo(colours.dtype).max))
         # Ultrasound is stored as it was displayed, so windows and VOI tables are not applied.
         black = -(2 ** (header.BitsStored - 1)) if header.PixelRepresentation else 0

@@ -73,7 +73,16 @@ def test_every_encoding_gives_the_same_frames(tmp_path, variant):
     np.testing.assert_array_equal([frame.image for frame in clip.frames([0, 2])], frames[[0, 2]])
 
 
-def test_lossless_jpeg(tmp_path):
+def test_big_endian_palette(tmp_path):
+    data = palette()
+    data.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+    for colour in ("Red", "Green", "Blue"):
+        data[f"{colour}PaletteColorLookupTableData"].value = (np.arange(256)[::-1] * 256).astype(">u2").tobytes()
+    frames = np.stack([frame.image for frame in open_video(save(data, tmp_path / "a.dcm"))])
+    assert np.abs(frames.astype(int) - GREY).max() <= 1
+
+
+def test_lossless_jpeg():
     images = []
     for name in ("SC_rgb_jpeg_gdcm.dcm", "SC_rgb_rle.dcm"):
         images += [frame.image for frame in open_video(get_testdata_file(name, download=False))]

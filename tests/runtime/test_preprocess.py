@@ -16,6 +16,23 @@ def test_scan_is_found_among_banner_lettering_and_bar(gain, black):
     np.testing.assert_allclose(find_scan_area(screen).box, (left, top, right, bottom), atol=8)
 
 
+def test_heart_that_blood_splits_in_two_is_kept_whole():
+    split = scan()
+    split[:, 62:74] = 0
+    box = find_scan_area(split).box
+    assert box.right - box.left > 125
+
+
+def test_bars_blacker_than_the_screen():
+    boxed = np.pad(np.maximum(on_screen(scan()), 14), ((0, 0), (100, 100)))
+    np.testing.assert_allclose(find_scan_area(boxed).box, (250, 80, 650, 440), atol=24)
+
+
+def test_grey_surround_under_a_frame_grabbers_noise():
+    screen = np.pad(on_screen(scan())[50:], 90, constant_values=60) + np.random.default_rng(0).normal(5, 2, (610, 820))
+    np.testing.assert_allclose(find_scan_area(screen.clip(0, 255).astype(np.uint8)).box, (240, 120, 640, 480), atol=24)
+
+
 def test_gain_and_black_level_are_evened_out():
     bright, dim = prepare(scan(), 64).pixels, prepare(scan() // 2 + 16, 64).pixels
     assert np.percentile(dim, [5, 50, 75, 99]) == pytest.approx(np.percentile(bright, [5, 50, 75, 99]), abs=8)
