@@ -47,16 +47,18 @@ def _read_folders(root: Path) -> list[LabelledFile]:
     # Passing over such a table would lose its patients and its test split without a word.
     if (table := root / "labels.csv").is_file():
         return _read_table(table)
-    files = []
-    for path in list_scans(root).scans:
-        if path.parent == root:
+    files, scans = [], list_scans(root).scans
+    for path in scans:
+        folders = path.relative_to(root).parts[:-1]
+        if not folders:
             raise UsageError(f"{path}: has no label; move it into a folder named after its class")
-        files.append(LabelledFile(path, _clean(path.relative_to(root).parts[0])))
-    if split_names := sorted({file.label for file in files if file.label.lower() in _SPLITS}):
-        raise UsageError(
-            f"{root}: its folders {split_names} are splits, not classes; "
-            "give one of them, or a table with a split column"
-        )
+        if split := next((name for name in folders if name.lower() in _SPLITS), None):
+            raise UsageError(f"{path}: lies in {split!r}, a split and no class; give a table with a split column")
+        files.append(LabelledFile(path, _clean(folders[0])))
+    filled = {path.relative_to(root).parts[0] for path in scans}
+    for folder in sorted(root.iterdir()):
+        if folder.is_dir() and folder.name[0] != "." and folder.name not in filled:
+            raise UsageError(f"{folder}: holds no video, image or DICOM file; add some, or remove the folder")
     return files
 
 
@@ -66,12 +68,7 @@ def _read_table(table: Path) -> list[LabelledFile]:
         header, rows = _find_header(table, lines)
     except (UnicodeDecodeError, csv.Error) as error:
         raise UsageError(f"{table}: is not UTF-8 CSV; save it as 'CSV UTF-8' ({error})") from error
-    for name in header:
-        if name in _COLUMNS and header.count(name) > 1:
-            raise UsageError(f"{table}: has two columns named {name!r}; remove one")
-        for column in ("patient", "split"):
-            if column in name and column not in header:
-                raise UsageError(f"{table}: has a column {name!r} but none named {column!r}; rename it")
+    _check_header(table, header, [cells for _, cells in rows])
     files = []
     for line, cells in rows:
         if any(cell.strip() for cell in cells):
@@ -90,8 +87,28 @@ def _find_header(table: Path, lines: list[str]) -> tuple[list[str], list[tuple[i
             header = [_clean(cell).lower() for cell in cells]
             if "path" in header and "label" in header:
                 reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-                return header, [(start + 1 + reader.line_num, cells) for cells in reader]
+                rows = [(start + 1 + reader.line_num, cells) for cells in reader]
+                for end, cells in rows:
+                    # A note may run over several lines, but not over whole rows.
+                    if any(part.count(delimiter) >= len(header) - 1 for cell in cells for part in cell.split("\n")[1:]):
+                        raise UsageError(f"{table}, line {end}: a quote opened above swallows the rows up to here")
+                return header, rows
     raise UsageError(f"{table}: has no header row with the columns 'path' and 'label'")
+
+
+def _check_header(table: Path, header: list[str], rows: list[list[str]]) -> None:
+    """Refuse columns that look as if they were meant to count, since ignoring them would mix the splits."""
+    for position, name in enumerate(header):
+        if name in _COLUMNS and header.count(name) > 1:
+            raise UsageError(f"{table}: has two columns named {name!r}; remove one")
+        values = {_clean(cells[position]).lower() for cells in rows if position < len(cells)} - {""}
+        if "split" not in header and values and values <= _SPLITS.keys():
+            raise UsageError(f"{table}: the column {name!r} holds splits; name it 'split'")
+        if "patient" not in header and "patient" in name:
+            raise UsageError(
+                f"{table}: has a column {name!r} but none named 'patient'; "
+                "rename it if it identifies the patient, and otherwise remove it or add one that does"
+            )
 
 
 def _read_row(where: str, folder: Path, row: dict[str, str]) -> LabelledFile:

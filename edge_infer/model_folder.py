@@ -17,6 +17,7 @@ from edge_infer.manifest import MANIFEST, Manifest
 
 BACKBONE = "backbone.onnx"
 HEAD = "head.safetensors"
+MODEL_FILES = (MANIFEST, BACKBONE, HEAD)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ModelFolder:
         files = {BACKBONE: self.backbone, HEAD: safetensors.numpy.save(tensors)}
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         files[MANIFEST] = replace(self.manifest, files=hashes).to_json().encode()
-        with atomic.new_folder(folder, MANIFEST, force) as draft:
+        with atomic.new_folder(folder, MODEL_FILES, force) as draft:
             for name, content in files.items():
                 atomic.write_file(draft / name, content)
 

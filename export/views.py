@@ -18,8 +18,8 @@ from edge_infer.export.rates import clip_rates
 from edge_infer.fitting.gaussians import fit_gaussians
 from edge_infer.fitting.temperature import fit_temperature
 from edge_infer.fitting.threshold import fit_threshold, patient_quantiles, patient_weights, patients_needed
-from edge_infer.manifest import MANIFEST, Manifest, Preprocessing, Scorer
-from edge_infer.model_folder import ModelFolder
+from edge_infer.manifest import Manifest, Preprocessing, Scorer
+from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
 from edge_infer.synthetic import FOUR_CHAMBERS, TWO_CHAMBERS, draw_scan
@@ -45,7 +45,7 @@ def export_views(
     """Write the model folder `out` from a checkpoint folder. `data` defaults to what it was trained on."""
     folder, out = Path(checkpoint), Path(out)
     needed = patients_needed(false_rejection_rate)
-    atomic.check_replaceable(out, MANIFEST, force)
+    atomic.check_replaceable(out, MODEL_FILES, force)
     trained = Checkpoint.read(folder)
     recipe, classes = trained.recipe, trained.classes
     network, best_epoch = trained.best_network(folder)
@@ -117,6 +117,13 @@ def _split_data(
     known = [sample for sample in samples if not trained.recipe.is_unknown(sample.label)]
     if strange := sorted({sample.label for sample in known} - set(trained.classes)):
         raise UsageError(f"{source}: has the labels {strange}, and the checkpoint knows only {trained.classes}")
+    digests = {sample.digest for sample in known}
+    if (gone := len(trained.splits.keys() - digests)) and (new := len(digests - trained.splits.keys())):
+        # An edited file looks new, and a patient who was trained on must not set the threshold.
+        change = f"{source}: lacks {gone} of the files that training used, and has {new} that it did not"
+        if data is None:
+            raise UsageError(f"{change}; restore them, or pass it as --data if the new ones are of new patients")
+        progress.note(f"{change}. Those are taken to be of new patients.")
     known = assign_splits(known, trained.recipe.seed, ("calibration",), trained.splits)
     training = [sample for sample in known if sample.split == "train"]
     if missing := sorted(set(trained.classes) - {sample.label for sample in training}):

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 DESCRIPTION = "checkpoint.json"
 BEST_WEIGHTS = "weights.safetensors"
 RESUME_STATE = "resume.safetensors"
+CHECKPOINT_FILES = (DESCRIPTION, BEST_WEIGHTS, RESUME_STATE)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def read_samples(data: Path, progress: Progress) -> list[Sample]:
     if errors:
         progress.note(f"Passed over {len(errors)} DICOM files that are not ultrasound.")
     found = [item for item in read if not isinstance(item, InputError)]
-    if nameless := sum(patient is None for _, patient in found):
+    if nameless := sum(not (item.named or item.tagged) for item in found):
         progress.note(
             f"{nameless} of {len(found)} files have no patient in the table or in a DICOM tag, so each counts "
             "as its own patient. If some share one, add a patient column, or the threshold will be too tight."
@@ -64,7 +65,13 @@ def read_samples(data: Path, progress: Progress) -> list[Sample]:
     return samples
 
 
-def _inspect(file: LabelledFile) -> tuple[Sample, str | None] | InputError:
+class _Found(NamedTuple):
+    sample: Sample
+    named: str | None  # its patient in the table
+    tagged: str | None  # its patient in the file
+
+
+def _inspect(file: LabelledFile) -> _Found | InputError:
     try:
         clip = open_video(file.path)
         usable = [frame.index for frame in clip if not prepare(frame.image, 64, frame.region).blank]
@@ -77,10 +84,10 @@ def _inspect(file: LabelledFile) -> tuple[Sample, str | None] | InputError:
         while block := stream.read(1 << 20):
             digest.update(block)
     sample = Sample(file.path, file.label, file.split, digest.hexdigest()[:32], np.array(usable, np.int32))
-    return sample, file.patient or clip.patient_key
+    return _Found(sample, file.patient, clip.patient_key)
 
 
-def _number_patients(found: list[tuple[Sample, str | None]]) -> list[Sample]:
+def _number_patients(found: list[_Found]) -> list[Sample]:
     """One number for files that share a patient. Copies of a file join the patients that they stand under."""
     parents: dict[str, str] = {}
 
@@ -90,11 +97,15 @@ def _number_patients(found: list[tuple[Sample, str | None]]) -> list[Sample]:
             key = parent
         return key
 
-    for sample, patient in found:
-        if patient is not None:
-            parents[root(sample.digest)] = root(f"patient {patient.casefold()}")
+    # The table overrides a tag, which anonymisers often share out, unless some file has only that tag to go by.
+    needed_tags = {item.tagged for item in found if not item.named}
+    for sample, named, tagged in found:
+        for patient in (named, tagged if tagged in needed_tags else None):
+            if patient:
+                parents[root(sample.digest)] = root(f"patient {patient.casefold()}")
     numbers: dict[str, int] = {}
-    return [replace(sample, patient=numbers.setdefault(root(sample.digest), len(numbers))) for sample, _ in found]
+    samples = (item.sample for item in found)
+    return [replace(sample, patient=numbers.setdefault(root(sample.digest), len(numbers))) for sample in samples]
 
 
 def _refuse_double_labels(samples: list[Sample]) -> None:

@@ -15,7 +15,7 @@ from edge_infer.cores import usable_cores
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.training.batches import Chunks
-from edge_infer.training.checkpoint import BEST_WEIGHTS, DESCRIPTION, RESUME_STATE, Checkpoint
+from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, Checkpoint
 from edge_infer.training.loop import Loop, mixed_precision, pick_device
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.samples import Sample, read_samples
@@ -39,7 +39,7 @@ def train_views(
     data, out, recipe = Path(data), Path(out), recipe or Recipe()
     earlier = Checkpoint.read(out) if (out / DESCRIPTION).exists() and not force else None
     if earlier is None:
-        atomic.check_replaceable(out, DESCRIPTION, force)
+        atomic.check_replaceable(out, CHECKPOINT_FILES, force)
     elif changed := [name for name, value in asdict(recipe).items() if getattr(earlier.recipe, name) != value]:
         raise UsageError(f"{out}: was trained with another {', '.join(changed)}; {_START_AGAIN}")
 
@@ -56,7 +56,7 @@ def train_views(
     torch.manual_seed(recipe.seed)
     network = checkpoint.new_network(pretrained=recipe.pretrained and not resuming)
     if earlier is None:
-        with atomic.new_folder(out, DESCRIPTION, force) as draft:
+        with atomic.new_folder(out, CHECKPOINT_FILES, force) as draft:
             checkpoint.write(draft)
     device = pick_device()
     if workers is None:  # on a CPU the network needs every core itself

@@ -1,5 +1,6 @@
 """Takes the files of one `run` through the model, and prints and writes what comes back."""
 
+import os
 import sys
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edge_infer.atomic import check_writable
 from edge_infer.cli.summary import describe_clip, describe_totals, plural
 from edge_infer.cli.terminal import complain, metered, printable, say
 from edge_infer.errors import InputError, NotUltrasoundError, UsageError
@@ -66,7 +68,7 @@ def run_batch(
 def _expand(inputs: list[Path]) -> tuple[list[Path], int]:
     files, passed_over = [], 0
     for path in inputs:
-        if path.is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
             listing = list_scans(path)
             files += listing.scans or [path]  # opening an empty folder reports it as one
             passed_over += listing.passed_over
@@ -83,9 +85,19 @@ def _check_outputs(files: list[Path], output: Path | None, overlay: Path | None)
         from edge_infer.outputs.overlay import OverlayWriter
 
         OverlayWriter.check_name(overlay)
-    for target in (output, overlay):
-        if target and target.exists() and any(file.exists() and file.samefile(target) for file in files):
+    for target in filter(None, (output, overlay)):
+        check_writable(target)
+        if target.is_dir():
+            raise UsageError(f"{target}: is a folder; give a file's name")
+        if target.exists() and any(_same_file(file, target) for file in files):
             raise UsageError(f"{target}: is one of the inputs, and would be overwritten; write somewhere else")
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:
+        return False
 
 
 def _print_row(result: FrameResult | ClipResult | InputError) -> None:

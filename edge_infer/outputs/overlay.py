@@ -30,11 +30,11 @@ class OverlayWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._threshold = threshold
         self._container = av.open(f"file:{path}", "w")
+        # The file is not touched until the first frame, so a run with none leaves an earlier overlay.
         # No B-frames: with uneven frame times, they make some players misjudge the length.
         self._stream = self._container.add_stream("libx264", 30, {"preset": "superfast", "crf": "21", "bf": "0"})
         self._stream.width, self._stream.height, self._stream.pix_fmt = _WIDTH, _HEIGHT, "yuv420p"
         self._stream.time_base = self._stream.codec_context.time_base = _TICK
-        self._container.start_encoding()
         self._box = Box(0, 0, 0, 0)
         self._last: tuple[FrameResult, Picture] | None = None
         self._clip_start_s = 0.0
@@ -56,8 +56,9 @@ class OverlayWriter:
 
     def close(self) -> None:
         with self._container:
-            self._end_clip()
-            self._container.mux(self._stream.encode(None))
+            if self._pts >= 0:
+                self._end_clip()
+                self._container.mux(self._stream.encode(None))
 
     def _end_clip(self) -> None:
         if self._last:
@@ -75,17 +76,19 @@ class OverlayWriter:
         self._container.mux(self._stream.encode(picture))
 
     def _draw_scan(self, panel: Picture, step: Step) -> None:
-        if step.area.outline is None:
-            _put_text(panel, "no scan found", (240, 240), 0.7, _GREY)
-            return
         box = self._box = _steadied(self._box, step.area.box)
         scan = box.crop(step.frame.image)
         inside = np.zeros(scan.shape, np.uint8)
-        cv2.fillConvexPoly(inside, (step.area.outline - (box.left, box.top)).astype(np.int32), 255)
+        if step.area.outline is not None:
+            cv2.fillConvexPoly(inside, (step.area.outline - (box.left, box.top)).astype(np.int32), 255)
+        scan = scan & inside
+        if not _is_speckled(scan):
+            _put_text(panel, "no scan found", (240, 240), 0.7, _GREY)
+            return
         scale = min(_WIDTH / scan.shape[1], _SCAN_HEIGHT / scan.shape[0])
         height, width = (max(1, int(side * scale)) for side in scan.shape)
         top, left = (_SCAN_HEIGHT - height) // 2, (_WIDTH - width) // 2
-        shown = cv2.resize(scan & inside, (width, height))
+        shown = cv2.resize(scan, (width, height))
         panel[top : top + height, left : left + width] = cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB)
 
     def _draw_label(self, canvas: Picture, result: FrameResult) -> None:
@@ -99,6 +102,13 @@ class OverlayWriter:
         cv2.line(canvas, (504, 35), (504, 57), (255, 255, 255), 2)
         footer = f"{result.time_s:.2f} s    Research software, not a cleared medical device"
         _put_text(canvas, footer, (16, _HEIGHT - 8), 0.45, _GREY)
+
+
+def _is_speckled(scan: Picture) -> bool:
+    """Whether most of what is lit is rough, as tissue is. A patient form or a painted backdrop is smooth."""
+    grid = cv2.resize(scan, (64, 64), interpolation=cv2.INTER_NEAREST)
+    roughness = np.abs(cv2.Laplacian(grid, cv2.CV_16S))[grid > 12]
+    return bool(roughness.size and np.mean(roughness > 3) > 0.5)
 
 
 def _steadied(shown: Box, found: Box) -> Box:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_infer.arrays import Picture
-from edge_infer.errors import InputError
+from edge_infer.errors import InputError, UsageError
 from edge_infer.scan_area import Box
 
 MAX_FRAME_PIXELS = 8192 * 8192
@@ -19,9 +19,17 @@ class Frame:
     """One picture of a clip."""
 
     image: Picture = field(repr=False)  # (H, W) uint8 grey
-    index: int = 0
-    time_s: float = 0.0
+    index: int
+    time_s: float
     region: Box | None = None  # where the file says that the scan is
+
+    def __post_init__(self) -> None:
+        if (box := self.region) is not None:
+            height, width = self.image.shape[:2]
+            if not (
+                isinstance(box, Box) and 0 <= box.left < box.right <= width and 0 <= box.top < box.bottom <= height
+            ):
+                raise UsageError(f"the region is {box}; expected a Box inside the frame's {width} x {height}")
 
 
 class Clip(ABC):

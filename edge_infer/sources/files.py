@@ -13,7 +13,7 @@ Kind = Literal["dicom", "still", "video"]
 
 _SUFFIXES: dict[Kind, str] = {
     "dicom": ".dcm .dicom .ima",
-    "still": ".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp",
+    "still": ".bmp .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp",
     "video": ".3gp .asf .avi .dv .flv .gif .h264 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg "
     ".mts .mxf .ogv .ts .webm .wmv .y4m",
 }
@@ -54,6 +54,8 @@ def _kind(path: Path) -> Kind | None:
         raise InputError(path, "is empty")
     if start[128:] == b"DICM":
         return "dicom"
+    if start.startswith(b"\x89PNG"):
+        return "still"
     # With no preamble, DICOM starts with a tag of group 2 or 8.
     return _KINDS.get(path.suffix.lower(), "dicom" if start[:2] in (b"\x02\x00", b"\x08\x00") else None)
 
@@ -63,7 +65,7 @@ class Listing:
     """What a folder holds."""
 
     scans: list[Path] = field(default_factory=list)
-    passed_over: int = 0  # hidden files, indexes and notes
+    passed_over: int = 0  # hidden files and folders, indexes and notes
 
 
 def list_scans(folder: Path) -> Listing:
@@ -76,6 +78,7 @@ def list_scans(folder: Path) -> Listing:
 
     for parent, folders, names in os.walk(folder, onerror=keep_unreadable, followlinks=True):
         visited.add(Path(parent).resolve())
+        listing.passed_over += sum(name[0] == "." for name in folders)
         folders[:] = [
             name for name in sorted(folders) if name[0] != "." and Path(parent, name).resolve() not in visited
         ]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from edge_infer.arrays import Picture
 from edge_infer.preprocess import to_grey
@@ -30,8 +31,15 @@ class StillClip(Clip):
                 image.seek(index)
                 self._check_size(*image.size)
                 if indices is None or index in indices:
-                    yield Frame(_grey(ImageOps.exif_transpose(image)), index, round(time_s, 6))
+                    yield Frame(self._grey(image), index, round(time_s, 6))
                 time_s += image.info.get("duration", 0) / 1000 or 1 / ASSUMED_FPS
+
+    def _grey(self, image: ImageFile.ImageFile) -> Picture:
+        if image.mode == "RGB" and self._pages == 1 and ";16" in str(image.tile):
+            # Pillow keeps only the high byte of 16-bit colour.
+            deep = cv2.imdecode(np.fromfile(self.path, np.uint8), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
+            return _grey(Image.fromarray(np.asarray(deep)))
+        return _grey(ImageOps.exif_transpose(image))
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, UnidentifiedImageError):

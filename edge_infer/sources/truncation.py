@@ -21,6 +21,13 @@ def missing_bytes(path: Path, container: str) -> int:
         return max(0, reader(file) - file.seek(0, os.SEEK_END))
 
 
+def ends_in_zeros(path: Path) -> bool:
+    """A copy that was given its full size and then interrupted does. Padding is shorter."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4096))
+        return not any(file.read())
+
+
 def _avi_size(file: BinaryIO) -> int:
     end = 0
     while (head := file.read(8)).startswith(b"RIFF") and head[4:] != b"\xff" * 4:  # all ones: written to a pipe

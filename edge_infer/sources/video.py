@@ -10,7 +10,7 @@ from av.video.reformatter import VideoReformatter
 
 from edge_infer.errors import InputError
 from edge_infer.sources.clip import ASSUMED_FPS, MAX_FRAME_PIXELS, Clip, Frame
-from edge_infer.sources.truncation import missing_bytes
+from edge_infer.sources.truncation import ends_in_zeros, missing_bytes
 
 _OPEN_OPTIONS = {
     # Playlists and scripts are left out, so a local file can never lead to another file or to a URL.
@@ -68,28 +68,38 @@ class VideoClip(Clip):
         stream.thread_count = 1  # the other cores belong to the backbone
         stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         slots: deque[int] = deque()
-        count = 0
+        count = packets = 0
         for packet in container.demux(stream):
             if container.format.name == "avi" and packet.size and packet.dts is not None:
                 slots.append(packet.dts)
+            packets += packet.size > 0
             try:
                 # A short read marks the packet. Flushing in its place releases the good frames still held.
                 pictures = stream.decode(None if packet.is_corrupt else packet)
             except av.InvalidDataError:
-                if count or packet.is_keyframe:
+                if count:
+                    raise self._damaged(count) from None
+                if packet.is_keyframe:
                     raise
                 continue  # a recording that began between two key frames
             for picture in pictures:
                 if picture.is_corrupt:
-                    raise InputError(self.path, f"is cut short or damaged after {count} frames")
+                    raise self._damaged(count)
                 if slots:  # AVI times its packets, so the stamps of reordered frames come out of order
                     picture.pts = slots.popleft()
                 count += 1
                 yield picture
             if packet.is_corrupt:
-                raise InputError(self.path, f"is cut short or damaged after {count} frames")
+                raise self._damaged(count)
         if missing := missing_bytes(self.path, container.format.name):
             raise InputError(self.path, f"is cut short by {missing:,} bytes, after {count} frames")
+        # FFmpeg searches past a stretch that it cannot parse, such as the zeros of an interrupted copy.
+        unread = container.format.name == "avi" and packets < sum(entry.size > 0 for entry in stream.index_entries)
+        if unread or (count < 0.95 * (self.frame_count_hint or 0) and ends_in_zeros(self.path)):
+            raise InputError(self.path, f"is damaged: only {count} of its frames can be read")
+
+    def _damaged(self, count: int) -> InputError:
+        return InputError(self.path, f"is cut short or damaged after {count} frames")
 
     def _describe(self, error: Exception) -> str:
         cause = error.strerror if isinstance(error, av.FFmpegError) else error

@@ -95,6 +95,8 @@ class ViewClassifier:
             raise UsageError(f"fps is {fps}; expected a positive number")
         if isinstance(frames, str | PathLike):
             raise UsageError(f"stream takes frames, not a path; pass open_video({str(frames)!r})")
+        if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[2] in (1, 3):
+            raise UsageError(f"an array of shape {frames.shape} is one frame; pass it to predict, or in a list")
         return (step.result for step in self._steps(frames, color, fps))
 
     def classify(

@@ -88,6 +88,10 @@ def test_refusals(checkpoint, model_path, tmp_path):
     replace(Checkpoint.read(copy), data=str(tmp_path / "gone")).write(copy)
     with pytest.raises(UsageError, match="--data"):
         views.export_views(copy, tmp_path / "model")
+    trained = Checkpoint.read(checkpoint)
+    replace(trained, splits={digest[::-1]: split for digest, split in trained.splits.items()}).write(copy)
+    with pytest.raises(UsageError, match="lacks 60 of the files that training used"):
+        views.export_views(copy, tmp_path / "model")
     replace(Checkpoint.read(copy), format_version=2).write(copy)
     with pytest.raises(ModelError, match="upgrade"):
         views.export_views(copy, tmp_path / "model")

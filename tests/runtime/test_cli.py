@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from edge_infer import open_video
 from edge_infer.outputs.overlay import OverlayWriter
@@ -122,6 +122,21 @@ def test_overlay_shows_nothing_from_around_the_scan(model, tmp_path):
     picture = next(iter(open_video(tmp_path / "overlay.mp4"))).image
     assert np.mean(picture[300:400, 200:440] > 20) > 0.5
     assert picture[80:170, :220].max() < 20, "the name in the corner of the scan's box"
+
+
+def test_overlay_hides_a_patient_form(tmp_path):
+    form = Image.new("L", (640, 480))
+    ImageDraw.Draw(form).rectangle((150, 120, 500, 360), 240)
+    ImageDraw.Draw(form).text((170, 150), PATIENT_NAME, 0, font_size=30)
+    form.save(tmp_path / "form.png")
+    cli("run", "--video", "form.png", "--overlay", "overlay.mp4", cwd=tmp_path)
+    assert np.mean(next(iter(open_video(tmp_path / "overlay.mp4"))).image[80:540] > 100) < 0.01
+
+
+def test_run_with_no_frame_leaves_an_earlier_overlay(tmp_path):
+    (tmp_path / "overlay.mp4").write_text("earlier")
+    cli("run", "--video", "typo.avi", "--overlay", "overlay.mp4", status=1, cwd=tmp_path)
+    assert (tmp_path / "overlay.mp4").read_text() == "earlier"
 
 
 def test_bench(model_path):

@@ -1,6 +1,7 @@
 import io
 import tracemalloc
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -55,6 +56,8 @@ VARIANTS = {
     "negative": lambda: dicom(255 - GREY, "MONOCHROME1"),
     "12 bits": lambda: dicom(GREY.astype(np.uint16) * 16, bits=12, WindowCenter=100, WindowWidth=0),
     "signed": lambda: dicom(GREY.astype(np.int16) * 4 - 512, bits=10),
+    "8 bits in 16": lambda: dicom(GREY.astype(np.uint16), bits=16),
+    "no frame count": lambda: dicom(GREY, NumberOfFrames=None),
     "palette": palette,
     "deflated": deflated,
     "rle": lambda: compressed(uid.RLELossless),
@@ -65,6 +68,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*Number of Frames")
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_encoding_gives_the_same_frames(tmp_path, variant):
     clip = open_video(save(VARIANTS[variant](), tmp_path / "IM0001"))
@@ -82,7 +86,19 @@ def test_big_endian_palette(tmp_path):
     assert np.abs(frames.astype(int) - GREY).max() <= 1
 
 
-def test_lossless_jpeg():
+@pytest.mark.parametrize("variant", ["plain", "rgb", "12 bits", "signed"])
+def test_lossless_jpeg_at_every_depth(tmp_path, variant):
+    data = VARIANTS[variant]()
+    expected = [frame.image for frame in open_video(save(data, tmp_path / "plain.dcm"))]
+    words = data.pixel_array.view(f"u{data.BitsAllocated // 8}") & (2**data.BitsStored - 1)
+    packed = [imagecodecs.jpeg8_encode(frame, lossless=True, bitspersample=data.BitsAllocated) for frame in words]
+    data.PixelData, data.file_meta.TransferSyntaxUID = encapsulate(packed), uid.JPEGLosslessSV1
+    np.testing.assert_array_equal([frame.image for frame in open_video(save(data, tmp_path / "a.dcm"))], expected)
+    with pytest.raises(InputError, match="cut short"):
+        list(open_video(cut(tmp_path / "a.dcm", 0.95)))
+
+
+def test_lossless_jpeg_from_another_encoder():
     images = []
     for name in ("SC_rgb_jpeg_gdcm.dcm", "SC_rgb_rle.dcm"):
         images += [frame.image for frame in open_video(get_testdata_file(name, download=False))]
@@ -103,6 +119,7 @@ def test_no_preamble(tmp_path, implicit):
         ({"FrameTime": 20}, [0, 0.02, 0.04, 0.06]),
         ({"FrameTimeVector": [0, 10, 50, 20]}, [0, 0.01, 0.06, 0.08]),
         ({"CineRate": 10, "FrameTime": 0}, [0, 0.1, 0.2, 0.3]),
+        ({"FrameTimeVector": [0, 10, 0, 20]}, [0, 0.01, 0.01001, 0.03001]),
         ({}, [0, 1 / 30, 2 / 30, 0.1]),
     ],
 )
@@ -138,6 +155,19 @@ def test_truncated_cine_keeps_its_good_frames(tmp_path, variant):
         frames.extend(open_video(cut(save(VARIANTS[variant](), tmp_path / "a.dcm"), 0.65)))
     assert len(frames) == 2
     assert PATIENT_NAME not in str(caught.value)
+
+
+def test_malformed_timing_tag_is_passed_over(tmp_path):
+    path = save(dicom(GREY, FrameTime="33.3", CineRate=10), tmp_path / "a.dcm")
+    path.write_bytes(path.read_bytes().replace(b"33.3", b"33,3"))
+    assert list(open_video(path))[1].time_s == 0.1
+
+
+def test_header_that_contradicts_its_jpeg(tmp_path):
+    data = compressed(uid.JPEGLSLossless)
+    data.Rows = 200
+    with pytest.raises(InputError, match="damaged"):
+        list(open_video(save(data, tmp_path / "a.dcm")))
 
 
 def test_refusals_from_the_header(tmp_path):

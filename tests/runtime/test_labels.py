@@ -41,6 +41,8 @@ def test_spreadsheet_forms_read_as_the_clean_table(root, text):
         (b"path,label,split\nA2C/a.png,A2C,fold1", "'fold1'"),
         (b"path,label,patient_id\nA2C/a.png,A2C,1", "none named 'patient'"),
         (b"path,label\nA2C/a.png,A2C\nA4C/deep/b.avi,a2c", "differ only in case"),
+        (b"path,label,set\nA2C/a.png,A2C,test", "'set' holds splits"),
+        (b'path,label,note\nA2C/a.png,A2C,"poor\nA4C/deep/b.avi,A4C,', "swallows the rows"),
         (b"path,label\nA2C/a.png,caf\xe9", "CSV UTF-8"),
     ],
 )
@@ -52,6 +54,9 @@ def test_doubtful_tables_are_refused(root, content, cause):
 
 def test_folder_for_each_class(root):
     assert [file.label for file in read_labels(root)] == ["A2C", "A4C"]
-    (root / "A2C").rename(root / "train")
-    with pytest.raises(UsageError, match="splits, not classes"):
+    (root / "PLAX").mkdir()
+    with pytest.raises(UsageError, match="PLAX: holds no video"):
+        read_labels(root)
+    (root / "A4C" / "deep").rename(root / "A4C" / "test")
+    with pytest.raises(UsageError, match="a split and no class"):
         read_labels(root)

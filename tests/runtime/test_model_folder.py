@@ -51,8 +51,10 @@ def test_only_a_model_folder_is_replaced_and_only_by_force(copy, tmp_path):
     model = ModelFolder.read(copy)
     with pytest.raises(UsageError, match="--force"):
         model.write(copy)
-    with pytest.raises(UsageError, match="never replaced"):
-        model.write(tmp_path, force=True)
+    (copy / "notes.txt").touch()
+    with pytest.raises(UsageError, match=r"notes\.txt, so it is never replaced"):
+        model.write(copy, force=True)
+    (copy / "notes.txt").unlink()
     model.write(copy, force=True)
     assert list(tmp_path.iterdir()) == [copy]
 

@@ -1,5 +1,6 @@
 import wave
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -72,6 +73,15 @@ def test_truncated_video_keeps_its_good_frames(tmp_path, name, codec, options, s
     assert difference(frames[4].image, FRAMES[4]) < 2.5
 
 
+@pytest.mark.parametrize(("name", "start", "end"), [("a.avi", 0.4, 1), ("a.avi", 0.4, 0.6), ("a.mkv", 0.4, 1)])
+def test_stretch_of_zeros(tmp_path, name, start, end):
+    content = np.fromfile(write_video(tmp_path / name, FRAMES), np.uint8)
+    content[int(start * len(content)) : int(end * len(content))] = 0
+    content.tofile(tmp_path / name)
+    with pytest.raises(InputError, match="damaged"):
+        list(open_video(tmp_path / name))
+
+
 def test_truncated_wmv(tmp_path):
     with pytest.raises(InputError, match="cut short"):
         list(open_video(cut(write_video(tmp_path / "a.wmv", FRAMES, "wmv2", "yuv420p"))))
@@ -134,6 +144,7 @@ def test_stills_read_as_a_viewer_shows_them(tmp_path):
     Image.fromarray(np.rot90(picture)).save(tmp_path / "turned.jpg", quality=98, exif=exif)
     Image.fromarray(picture.astype(np.uint16) * 16).save(tmp_path / "12 bits.png")
     Image.fromarray(picture.astype(np.uint16) * 257).save(tmp_path / "16 bits.tif")
+    cv2.imwrite(str(tmp_path / "12 bits of colour.png"), np.dstack([picture.astype(np.uint16) * 16] * 3))
     Image.fromarray(picture).convert("P").save(tmp_path / "palette.png")
     hidden = np.where(picture == 0, 255, picture).astype(np.uint8)
     Image.fromarray(np.dstack([hidden] * 3 + [(picture > 0) * np.uint8(255)])).save(tmp_path / "clear.png")

@@ -77,6 +77,13 @@ def test_patients_come_from_tags_and_copies_and_else_from_the_file(tmp_path):
         read_samples(tmp_path, SILENT)
 
 
+@pytest.mark.parametrize(("cells", "patients"), [(["p1", ""], [0, 0]), (["p1", "p2"], [0, 1])])
+def test_a_tag_fills_gaps_in_the_patient_column_but_does_not_override_it(tmp_path, cells, patients):
+    rows = [f"{save(dicom(scan(seed=at), PatientID='X'), tmp_path / f'{at}.dcm').name},a,{cells[at]}" for at in (0, 1)]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *rows]))
+    assert [item.patient for item in read_samples(tmp_path, SILENT)] == patients
+
+
 def test_batches_do_not_depend_on_workers_or_on_where_they_start(table):
     samples = [item for item in read_samples(table, SILENT) if item.label != "other"]
     chunks = Chunks(samples, ["four", "two"], Recipe(size_px=32, batch_size=8, synthetic_unknowns=0.3), epoch=0)

@@ -1,0 +1,87 @@
+"""Measures the starter model for its card. Prints JSON.
+
+python benchmarks/starter.py CAMUS_TABLE OTHER_SCANNERS_TABLE
+"""
+
+import json
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+from pydicom.examples import get_path
+
+from edge_infer import ViewClassifier, open_video
+from edge_infer.labels import LabelledFile, read_labels
+
+FPS = 30
+SPLICED_CLIPS = 50
+
+
+def count(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
+    counts = defaultdict(Counter)
+    for file in files:
+        result = model.classify(file.path)
+        counts[file.label].update(files=1, accepted=int(result.accepted))
+        if file.label in model.classes:
+            counts[file.label].update(right_view=int(result.best_view == file.label))
+            counts[file.label].update(accepted_as_wrong_view=int(result.view not in (None, file.label)))
+    return counts
+
+
+def splice(files: list[LabelledFile], path: Path) -> Path:
+    """A 720 x 540 H.264 clip with two seconds of each file, looped where it is shorter."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", FPS, {"preset": "veryfast"})
+        stream.width, stream.height = 720, 540
+        for file in files:
+            images = [cv2.resize(frame.image, (720, 540)) for frame in open_video(file.path).frames(range(2 * FPS))]
+            for index in range(2 * FPS):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(images[index % len(images)], format="gray")))
+        container.mux(stream.encode(None))
+    return path
+
+
+def follow_splices(model: ViewClassifier, known: list[LabelledFile], unknown: list[LabelledFile]) -> dict[str, float]:
+    """Clips of A2C, A4C, an unknown file and A2C or A4C again, drawn at random whatever the model makes of them."""
+    rng, outcomes, lags_s = np.random.default_rng(0), Counter(), []
+    pools = {view: [file for file in known if file.label == view] for view in model.classes} | {None: unknown}
+    with tempfile.TemporaryDirectory() as scratch:
+        for _ in range(SPLICED_CLIPS):
+            truth = [*rng.permutation(model.classes), None, rng.choice(model.classes)]
+            clip = splice([rng.choice(pools[view]) for view in truth], Path(scratch, "spliced.mp4"))
+            shown = [result.view for result in model.stream(open_video(clip))]
+            for number in range(1, len(truth)):
+                part = shown[number * 2 * FPS : (number + 1) * 2 * FPS]
+                before = {truth[number - 1], shown[number * 2 * FPS - 1], None}
+                settled = max((at + 1 for at, view in enumerate(part) if view != truth[number]), default=0)
+                if settled <= FPS / 2 and set(part[:settled]) <= before | {truth[number]}:
+                    outcomes["followed_and_held"] += 1
+                    lags_s.append(settled / FPS)
+                else:
+                    wrong = set(part[FPS // 2 :]) - {truth[number], None} or set(part) - before - {truth[number]}
+                    outcomes["showed_a_wrong_view" if wrong else "showed_unknown"] += 1
+    return {"splices": outcomes.total(), **outcomes, "longest_lag_s": round(max(lags_s), 2)}
+
+
+def main(camus: Path, others: Path) -> None:
+    test = [file for file in read_labels(camus) if file.split == "test"]
+    elsewhere = read_labels(others)
+    with ViewClassifier.load() as model:
+        report = {
+            "model": model.manifest.files,
+            "camus_test": count(model, test),
+            "other_scanners": count(model, elsewhere),
+            "pydicom_cine": count(model, [LabelledFile(get_path("ybr_color"), "A4C")]),
+            "splices": follow_splices(model, test, [file for file in elsewhere if file.label not in model.classes]),
+        }
+    print(json.dumps(report, indent=2))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(*map(Path, sys.argv[1:]))
