@@ -108,7 +108,7 @@ def _is_speckled(scan: Picture) -> bool:
     """Whether most of what is lit is rough, as tissue is. A patient form or a painted backdrop is smooth."""
     grid = cv2.resize(scan, (64, 64), interpolation=cv2.INTER_NEAREST)
     roughness = np.abs(cv2.Laplacian(grid, cv2.CV_16S))[grid > 12]
-    return bool(roughness.size and np.mean(roughness > 3) > 0.5)
+    return bool(roughness.size and np.mean(roughness > 3) > 0.6)
 
 
 def _steadied(shown: Box, found: Box) -> Box:

@@ -19,7 +19,7 @@ def lossless_frames(path: Path, count: int, indices: list[int] | None) -> Iterat
     with path.open("rb") as file:
         header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
         file.read(12)  # the pixel data's tag and length
-        for index, encoded in enumerate(generate_frames(file, number_of_frames=count)):  # type: ignore[arg-type]
+        for index, encoded in enumerate(generate_frames(file, number_of_frames=count)):
             if indices is None or index in indices:
                 yield _decode(encoded, header)
 
