@@ -36,7 +36,7 @@ def splice(files: list[LabelledFile], path: Path) -> Path:
     """A 720 x 540 H.264 clip with two seconds of each file, looped where it is shorter."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast"})
-        stream.width, stream.height = 720, 540
+        stream.codec_context.width, stream.codec_context.height = 720, 540
         for file in files:
             images = [cv2.resize(frame.image, (720, 540)) for frame in open_video(file.path).frames(range(2 * FPS))]
             for index in range(2 * FPS):

@@ -33,8 +33,9 @@ class OverlayWriter:
         # The file is not touched until the first frame, so a run with none leaves an earlier overlay.
         # No B-frames: with uneven frame times, they make some players misjudge the length.
         self._stream = self._container.add_stream("libx264", 30, {"preset": "superfast", "crf": "21", "bf": "0"})
-        self._stream.width, self._stream.height, self._stream.pix_fmt = _WIDTH, _HEIGHT, "yuv420p"
-        self._stream.time_base = self._stream.codec_context.time_base = _TICK
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = _WIDTH, _HEIGHT, "yuv420p"
+        self._stream.time_base = codec.time_base = _TICK
         self._box = Box(0, 0, 0, 0)
         self._last: tuple[FrameResult, Picture] | None = None
         self._clip_start_s = 0.0

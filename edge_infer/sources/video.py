@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import av
 import numpy as np
@@ -19,6 +20,8 @@ _OPEN_OPTIONS = {
     "protocol_whitelist": "file",
     "max_pixels": str(MAX_FRAME_PIXELS),
 }
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it gets this option, which 19 refuses.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 _UNTIMED_FORMATS = {"h264", "hevc", "jpeg_pipe", "mjpeg"}
 
 
@@ -27,7 +30,8 @@ class VideoClip(Clip):
 
     def _open(self) -> InputContainer:
         # The prefix keeps a colon in the name from being read as a protocol.
-        return av.open(f"file:{self.path}", options=_OPEN_OPTIONS, metadata_errors="ignore")
+        container: InputContainer = av.open(f"file:{self.path}", "r", options=_OPEN_OPTIONS, **_ANY_TAGS)
+        return container
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
         for stream in container.streams.video:
@@ -38,7 +42,7 @@ class VideoClip(Clip):
     def _read_header(self) -> None:
         with self._open() as container:
             stream = self._stream(container)
-            self._check_size(stream.width, stream.height)
+            self._check_size(stream.codec_context.width, stream.codec_context.height)
             self.rate_assumed = container.format.name in _UNTIMED_FORMATS
             estimate = round((container.duration or 0) / av.time_base * (stream.guessed_rate or 0))
             self.frame_count_hint = stream.frames or estimate or None
@@ -65,7 +69,7 @@ class VideoClip(Clip):
 
     def _pictures(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
         """Decode the stream, and raise where FFmpeg would pass over damage or end early in silence."""
-        stream.thread_count = 1  # the other cores belong to the backbone
+        stream.codec_context.thread_count = 1  # the other cores belong to the backbone
         stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         slots: deque[int] = deque()
         count = packets = 0

@@ -46,6 +46,13 @@ def test_gif(tmp_path):
     assert difference([frame.image for frame in open_video(tmp_path / "clip.gif")], FRAMES) < 1
 
 
+def test_tags_that_are_not_utf8(tmp_path):
+    path = write_video(tmp_path / "clip.avi", FRAMES)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Müll".encode("latin-1")))
+    assert len(list(open_video(path))) == len(FRAMES)
+
+
 def test_odd_size_and_rotation_tag(tmp_path):
     upright = scan(height=121, width=141)
     path = write_video(tmp_path / "turned.mov", [np.rot90(upright, -1)] * 2, "png", "rgb24", rotation=90)
