@@ -3,7 +3,7 @@ PYTHON ?= python3
 RUN := .venv-run
 DEV := .venv
 
-.PHONY: demo test lint types starter speed
+.PHONY: demo test lint types starter speed gpu
 
 demo: $(RUN)/installed
 	$(RUN)/bin/edge-infer demo
@@ -35,6 +35,9 @@ starter: $(DEV)/installed
 speed: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[bench]"
 	$(DEV)/bin/python benchmarks/pipeline.py "$(CHECKPOINT)" "$(MODEL)" "$(VIDEO)"
+
+gpu: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks.gpu
 
 $(RUN)/installed: WHAT := .
 $(DEV)/installed: WHAT := .[dev]

@@ -17,8 +17,8 @@ import torch
 from pytorch_ood.detector import Mahalanobis
 
 from edge_infer import ViewClassifier, open_video
-from edge_infer.bench import describe_machine
 from edge_infer.cores import usable_cores
+from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
 from edge_infer.training.checkpoint import Checkpoint

@@ -33,3 +33,7 @@ class ModelError(EdgeInferError):
 
 class BackendError(EdgeInferError):
     """A backend cannot run this model here."""
+
+
+class EngineMissingError(BackendError):
+    """There is no sound TensorRT engine for this model on this machine. `edge-infer build` makes one."""

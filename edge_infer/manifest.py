@@ -43,6 +43,10 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by file name
     format_version: int = FORMAT_VERSION
 
+    @property
+    def backbone_name(self) -> str:
+        return str(self.provenance.get("recipe", {}).get("backbone", "unnamed backbone")).partition(".")[0]
+
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2, allow_nan=False) + "\n"
 

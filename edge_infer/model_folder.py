@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,18 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from edge_infer import atomic
+from edge_infer import atomic, starter
 from edge_infer.arrays import Floats, Picture
+from edge_infer.backends.base import Network
 from edge_infer.errors import ModelError
 from edge_infer.fitting.gaussians import Gaussians
+from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.manifest import MANIFEST, Manifest
 
 BACKBONE = "backbone.onnx"
 HEAD = "head.safetensors"
-MODEL_FILES = (MANIFEST, BACKBONE, HEAD)
+ENGINES = "engines"  # a folder that is outside the hashes
+MODEL_FILES = (MANIFEST, BACKBONE, HEAD, ENGINES)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class ModelFolder:
     global_gaussian: Gaussians = field(repr=False)  # one class that holds every frame
     score_quantiles: Floats = field(repr=False)  # (101,) percentiles of the calibration patients' scores
     probes: Picture = field(repr=False)  # (count, size, size) synthetic inputs to the backbone
+    folder: Path | None = None  # where it was read from
+
+    def network(self) -> Network:
+        head = MahalanobisHead(self.gaussians.means, self.gaussians.whitening)
+        return Network(self.backbone, head, self.probes, self.manifest.probe_scores, self.folder)
 
     def write(self, folder: Path, force: bool = False) -> None:
         tensors = {"calibration.quantiles": self.score_quantiles, "probes": self.probes}
@@ -40,6 +49,11 @@ class ModelFolder:
         with atomic.new_folder(folder, MODEL_FILES, force) as draft:
             for name, content in files.items():
                 atomic.write_file(draft / name, content)
+
+    @staticmethod
+    def open(path: str | PathLike[str] | None) -> "ModelFolder":
+        """The model at `path`, or the starter model."""
+        return ModelFolder.read(starter.VIEWS if path is None else Path(path))
 
     @staticmethod
     def read(folder: Path) -> "ModelFolder":
@@ -53,7 +67,8 @@ class ModelFolder:
             backbone, head = (_read_checked(folder, name, manifest) for name in (BACKBONE, HEAD))
             tensors = safetensors.numpy.load(head)
             gaussians = _unpack("classes", tensors), _unpack("global", tensors)
-            model = ModelFolder(manifest, backbone, *gaussians, tensors["calibration.quantiles"], tensors["probes"])
+            quantiles, probes = tensors["calibration.quantiles"], tensors["probes"]
+            model = ModelFolder(manifest, backbone, *gaussians, quantiles, probes, folder)
         except OSError as error:
             raise ModelError(f"{error.filename}: {error.strerror}; copy or export the model again") from error
         except (safetensors.SafetensorError, KeyError, ValueError, AttributeError) as error:

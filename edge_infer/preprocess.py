@@ -30,12 +30,12 @@ class Prepared:
     blank: bool
 
 
-def to_grey(image: Picture, color: Color = "rgb") -> Picture:
+def to_grey(image: object, color: Color = "rgb") -> Picture:
     """Check a uint8 picture of shape (H, W), (H, W, 1) or (H, W, 3), and return it as (H, W)."""
     if color not in _TO_GREY:
         raise UsageError(f"color is {color!r}; expected 'rgb' or 'bgr'")
     if not isinstance(image, np.ndarray):
-        raise UsageError(f"the frame is a {type(image).__name__}; expected a NumPy array of uint8")
+        raise UsageError(f"the frame is a {type(image).__name__}; expected uint8 in a NumPy array, or on a GPU")
     if image.dtype != np.uint8:
         raise UsageError(f"the frame holds {image.dtype}; expected uint8, with grey levels from 0 to 255")
     if image.size == 0 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):

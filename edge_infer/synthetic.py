@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Picture
+from edge_infer.preprocess import prepare
 from edge_infer.sources.levels import to_8_bits
 
 # Centre across, centre down, half width and half height, as shares of the picture.
@@ -33,3 +34,10 @@ def draw_scan(
     speckle = cv2.resize(rng.rayleigh(0.8, (110, 70)), (width, height))
     sector = (np.hypot(0.68 * (across - 0.5) / 0.5, down) < 0.99) & (np.abs(across - 0.5) < 0.68 * down)
     return to_8_bits(echo * speckle * sector, 0, 1)
+
+
+def draw_probes(size_px: int) -> Picture:
+    """Inputs to a backbone (3, size, size): a four-chamber view, a two-chamber view, and tissue with no chamber."""
+    rng = np.random.default_rng(0)
+    scans = (draw_scan(chambers, rng) for chambers in (FOUR_CHAMBERS, TWO_CHAMBERS, ()))
+    return np.stack([prepare(scan, size_px).pixels for scan in scans])

@@ -1,1 +1,1 @@
-"""Turns checkpoints into model folders. Needs the `train` extra."""
+"""Turns checkpoints into model folders, and those into engines. Only what reads a checkpoint needs torch."""

@@ -9,6 +9,7 @@ import torch
 from edge_infer.arrays import Picture
 from edge_infer.backends import load_backend
 from edge_infer.errors import ModelError
+from edge_infer.export.margin import decide
 from edge_infer.model_folder import ModelFolder
 from edge_infer.training.network import Backbone
 
@@ -25,15 +26,14 @@ def check_against_checkpoint(
     Raises ModelError if the typical frame's distances move by more than `tolerance`, or if any frame's
     decision changes. The one excuse is a tie, which a move within `tolerance` decides the other way.
     """
-    backend = load_backend(model, model.manifest.fitted_by)
+    backend = load_backend(model.network(), model.manifest.fitted_by)
     batch = np.stack(list(inputs))
-    exported = np.concatenate([backend.infer(pixels[None]) for pixels in batch])
+    exported = np.concatenate([backend.infer(pixels[None])["distances"] for pixels in batch])
     with torch.no_grad():
         features = torch.cat([backbone(part) for part in torch.from_numpy(batch)[:, None].split(8)])
     expected = model.gaussians.distances(features.numpy())
 
-    threshold = model.manifest.scorer.threshold
-    ours, theirs = (np.where(d.min(axis=1) <= threshold, d.argmin(axis=1), -1) for d in (exported, expected))
+    ours, theirs = (decide(distances, model.manifest.scorer.threshold) for distances in (exported, expected))
     moved = np.abs(exported / expected - 1).max(axis=1)
     changed = (ours != theirs) & ~(moved <= tolerance)
     if changed.any() or not np.median(moved) <= tolerance:

@@ -9,11 +9,14 @@ from edge_infer.arrays import Floats, Integers, Picture
 from edge_infer.backends.onnx_runtime import Session
 from edge_infer.cores import usable_cores
 from edge_infer.fitting.threshold import Features
+from edge_infer.preprocess import prepare
 from edge_infer.progress import Progress
 from edge_infer.read_ahead import map_ahead
-from edge_infer.training.augment import renditions
+from edge_infer.sources import Frame
+from edge_infer.training.augment import renditions, working_copy
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.samples import Sample
+from edge_infer.training.unknowns import scramble
 
 # Bounds the memory that fitting takes. A covariance of 1,536 features is settled long before this.
 _MOST_ROWS = 40_000
@@ -61,10 +64,21 @@ def extract(
     return Extracted(Features(np.concatenate(blocks), targets, patients), np.array(original))
 
 
-def real_inputs(samples: list[Sample], recipe: Recipe, count: int) -> Iterator[Picture]:
-    """The backbone's input for up to `count` frames, spread over `samples`."""
-    chosen = samples[:: -(-len(samples) // count)]
+def real_inputs(samples: list[Sample], recipe: Recipe, count: int, redrawn: int = 0) -> Iterator[Picture]:
+    """The backbone's input for up to `count` frames, spread over `samples`, each followed by its redrawings."""
     rng = np.random.default_rng(recipe.seed)
+    for frame in _spread_frames(samples, count):
+        yield from renditions(frame, recipe, redrawn, rng)
+
+
+def scrambled_inputs(samples: list[Sample], recipe: Recipe, count: int) -> Iterator[Picture]:
+    """As `real_inputs`, with each frame's tissue scrambled into no view."""
+    rng = np.random.default_rng(recipe.seed)
+    for frame in _spread_frames(samples, count):
+        yield prepare(scramble(working_copy(frame, recipe.size_px), rng), recipe.size_px).pixels
+
+
+def _spread_frames(samples: list[Sample], count: int) -> Iterator[Frame]:
+    chosen = samples[:: -(-len(samples) // count)]
     for sample in chosen:
-        for frame in sample.read(sample.spread(count // len(chosen))):
-            yield from renditions(frame, recipe, 0, rng)
+        yield from sample.read(sample.spread(count // len(chosen)))

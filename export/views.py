@@ -1,6 +1,6 @@
 """Exports a view classifier: the graph, its statistics, its threshold and its probes."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,42 @@ import numpy as np
 from edge_infer import __version__, atomic
 from edge_infer.arrays import Floats, Picture
 from edge_infer.backends.onnx_runtime import OnnxRuntimeBackend, Session
+from edge_infer.cores import usable_cores
 from edge_infer.errors import UsageError
 from edge_infer.export.check import FLOAT32_TOLERANCE, HALF_WEIGHTS_TOLERANCE, check_against_checkpoint
-from edge_infer.export.features import Extracted, extract, real_inputs
+from edge_infer.export.features import Extracted, extract, real_inputs, scrambled_inputs
 from edge_infer.export.graph import backbone_graph
+from edge_infer.export.margin import Scored, check_margin
+from edge_infer.export.precision import check_precision, lower_precision
 from edge_infer.export.rates import clip_rates
 from edge_infer.fitting.gaussians import fit_gaussians
 from edge_infer.fitting.temperature import fit_temperature
 from edge_infer.fitting.threshold import fit_threshold, patient_quantiles, patient_weights, patients_needed
 from edge_infer.manifest import Manifest, Preprocessing, Scorer
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
-from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
-from edge_infer.synthetic import FOUR_CHAMBERS, TWO_CHAMBERS, draw_scan
+from edge_infer.synthetic import draw_probes
 from edge_infer.training.checkpoint import RESUME_STATE, Checkpoint
 from edge_infer.training.samples import Sample, read_samples
 from edge_infer.training.splits import assign_splits
 
 _CHECKED_FRAMES = 128
+_RANGE_FRAMES = 128  # each also redrawn once
+_UNKNOWN_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """A model, with the held-out frames that set its threshold."""
+
+    model: ModelFolder
+    held_out: Extracted
+    distances: Floats
+
+    def score(self, unknown: list[Picture]) -> Scored:
+        session = Session(self.model.backbone, usable_cores())
+        features = np.concatenate([session(picture[None, None]) for picture in unknown])
+        return Scored(self.distances, self.model.gaussians.distances(features), self.model.manifest.scorer.threshold)
 
 
 def export_views(
@@ -36,73 +54,106 @@ def export_views(
     *,
     data: str | PathLike[str] | None = None,
     false_rejection_rate: float = 0.05,
+    precision: str = "fp32",
+    margin: float = 0.01,
     half_weights: bool = False,
     licence: str | None = None,
     notice: str | None = None,
     force: bool = False,
     progress: Progress = SILENT,
 ) -> Manifest:
-    """Write the model folder `out` from a checkpoint folder. `data` defaults to what it was trained on."""
+    """Write the model folder `out` from a checkpoint folder. `data` defaults to what it was trained on.
+
+    Below fp32, the statistics and the threshold are fitted again, and accuracy and AUROC may fall by `margin`.
+    """
     folder, out = Path(checkpoint), Path(out)
     needed = patients_needed(false_rejection_rate)
+    check_precision(precision)
+    if not 0 <= margin <= 1:
+        raise UsageError(f"the margin is {margin}; expected a share between 0 and 1, such as 0.01")
     atomic.check_replaceable(out, MODEL_FILES, force)
     trained = Checkpoint.read(folder)
-    recipe, classes = trained.recipe, trained.classes
+    recipe = trained.recipe
     network, best_epoch = trained.best_network(folder)
     if (folder / RESUME_STATE).exists():
         progress.note(f"Training has not finished. Exporting its best epoch so far, {best_epoch['epoch']}.")
     training, calibration, unknown = _split_data(trained, data, progress)
-
-    progress.note(f"Writing {recipe.backbone} as ONNX.")
-    graph = backbone_graph(network.backbone, recipe.size_px, half_weights)
-    session = Session(graph, threads=1)
-    fitted = extract(session, training, classes, recipe, "Fitting statistics", progress).features
-    gaussians = fit_gaussians(fitted.values, fitted.targets)
-    extracted = extract(session, calibration, classes, recipe, "Setting the threshold", progress)
-    held_out = extracted.features
-    distances = gaussians.distances(held_out.values)
-    scores = distances.min(axis=1)
-    threshold, method = fit_threshold(fitted, held_out, scores, false_rejection_rate)
-    patients = len(np.unique(held_out.patients))
-    if patients < needed:
+    if (patients := len({sample.patient for sample in calibration})) < needed:
         progress.note(
             f"A false-rejection rate of {100 * false_rejection_rate:g}% takes {needed} held-out patients, and there "
             f"are {patients}. The threshold is cross-fitted by patient, and may reject more than that."
         )
 
-    probes = _probes(recipe.size_px)
+    progress.note(f"Writing {recipe.backbone} as ONNX.")
+    half_weights = half_weights and precision == "fp32"
+    graph = backbone_graph(network.backbone, recipe.size_px, half_weights)
+    ranging = progress.track(real_inputs(training, recipe, _RANGE_FRAMES, redrawn=1), "Measuring ranges", None)
+    lowered = lower_precision(graph, precision, ranging)
+    fitted = _fit(graph, "fp32", trained, training, calibration, false_rejection_rate, progress)
+    inputs = progress.track(real_inputs(calibration + unknown, recipe, _CHECKED_FRAMES), "Checking", None)
+    tolerance = HALF_WEIGHTS_TOLERANCE if half_weights else FLOAT32_TOLERANCE
+    provenance = {
+        "best_epoch": best_epoch,
+        "stored_weights": {"fp32": "float16" if half_weights else "float32", "fp16": "float16"}.get(precision, "int8"),
+        "check": check_against_checkpoint(fitted.model, network.backbone, inputs, tolerance),
+    }
+    if precision != "fp32":
+        exact, fitted = fitted, _fit(lowered, precision, trained, training, calibration, false_rejection_rate, progress)
+        strange = list((real_inputs if unknown else scrambled_inputs)(unknown or calibration, recipe, _UNKNOWN_FRAMES))
+        cost = check_margin(
+            exact.score(strange), fitted.score(strange), exact.held_out.features.targets, precision, margin
+        )
+        provenance["precision"] = cost | {"unknowns": "labelled" if unknown else "synthetic"}
+
+    model = fitted.model
+    measured = _frame_rates(fitted) | clip_rates(model, calibration, unknown, progress)
+    manifest = replace(
+        model.manifest,
+        calibration=model.manifest.calibration | {"measured": measured},
+        provenance=model.manifest.provenance | provenance,
+        licence=licence,
+        notice=notice,
+    )
+    replace(model, manifest=manifest).write(out, force)
+    return manifest
+
+
+def _fit(
+    graph: bytes,
+    precision: str,
+    trained: Checkpoint,
+    training: list[Sample],
+    calibration: list[Sample],
+    rate: float,
+    progress: Progress,
+) -> _Fitted:
+    """Fit the statistics, the threshold and the probes to this graph's own features."""
+    recipe, classes, session = trained.recipe, trained.classes, Session(graph, threads=1)
+    fitted = extract(session, training, classes, recipe, f"Fitting statistics in {precision}", progress).features
+    gaussians = fit_gaussians(fitted.values, fitted.targets)
+    extracted = extract(session, calibration, classes, recipe, f"Setting the threshold in {precision}", progress)
+    held_out = extracted.features
+    distances = gaussians.distances(held_out.values)
+    scores = distances.min(axis=1)
+    threshold, method = fit_threshold(fitted, held_out, scores, rate)
+    probes = draw_probes(recipe.size_px)
     manifest = Manifest(
         classes=classes,
         preprocessing=Preprocessing(recipe.size_px, trained.preprocessing),
         scorer=Scorer(threshold, fit_temperature(distances, held_out.targets)),
-        calibration={"method": method, "false_rejection_rate": false_rejection_rate, "patients": patients},
+        calibration={"method": method, "false_rejection_rate": rate, "patients": len(np.unique(held_out.patients))},
         fitted_by=OnnxRuntimeBackend.name,
         probe_scores=gaussians.distances(session(probes[:, None])).min(axis=1).tolist(),
         provenance={
             "edge_infer": __version__,
             "recipe": asdict(recipe),
-            "best_epoch": best_epoch,
             "training_patients": len(np.unique(fitted.patients)),
-            "stored_weights": "float16" if half_weights else "float32",
         },
-        licence=licence,
-        notice=notice,
+        precision=precision,
     )
     global_gaussian = fit_gaussians(fitted.values, np.zeros_like(fitted.targets))
     quantiles = patient_quantiles(scores, held_out.patients, np.linspace(0, 1, 101))
-    model = ModelFolder(manifest, graph, gaussians, global_gaussian, quantiles, probes)
-
-    inputs = progress.track(real_inputs(calibration + unknown, recipe, _CHECKED_FRAMES), "Checking", None)
-    tolerance = HALF_WEIGHTS_TOLERANCE if half_weights else FLOAT32_TOLERANCE
-    check = check_against_checkpoint(model, network.backbone, inputs, tolerance)
-    measured = _frame_rates(extracted, distances, threshold) | clip_rates(model, calibration, unknown, progress)
-    manifest = replace(
-        manifest,
-        calibration=manifest.calibration | {"measured": measured},
-        provenance=manifest.provenance | {"check": check},
-    )
-    replace(model, manifest=manifest).write(out, force)
-    return manifest
+    return _Fitted(ModelFolder(manifest, graph, gaussians, global_gaussian, quantiles, probes), extracted, distances)
 
 
 def _split_data(
@@ -132,15 +183,9 @@ def _split_data(
     return training, calibration, [sample for sample in unknown if sample.split != "test"]
 
 
-def _probes(size_px: int) -> Picture:
-    rng = np.random.default_rng(0)
-    scans = (draw_scan(chambers, rng) for chambers in (FOUR_CHAMBERS, TWO_CHAMBERS, ()))
-    return np.stack([prepare(scan, size_px).pixels for scan in scans])
-
-
-def _frame_rates(extracted: Extracted, distances: Floats, threshold: float) -> dict[str, Any]:
-    features, original = extracted.features, extracted.original
-    rejected = distances.min(axis=1) > threshold
+def _frame_rates(fitted: _Fitted) -> dict[str, Any]:
+    features, original, distances = fitted.held_out.features, fitted.held_out.original, fitted.distances
+    rejected = distances.min(axis=1) > fitted.model.manifest.scorer.threshold
     right = distances.argmin(axis=1) == features.targets
     weights = patient_weights(features.patients[original])
     return {

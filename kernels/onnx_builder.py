@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+FLOAT, UINT8 = 1, 2  # ONNX's numbers for these types
+
 
 @cache
 def _schema() -> Any:
@@ -25,39 +27,47 @@ def _schema() -> Any:
 
 
 class GraphBuilder:
-    """A float32 graph at opset 18, with one input and one output of shape (batch, width)."""
+    """Appends float32 operators to a serialised model, or to an empty one at opset 18. Axis 0 is the batch."""
 
-    def __init__(self, name: str) -> None:
-        self._model = _schema().ModelProto(ir_version=9, opset_import=[{"version": 18}], graph={"name": name})
+    def __init__(self, start: bytes | None = None) -> None:
+        empty = _schema().ModelProto(ir_version=9, opset_import=[{"version": 18}], graph={"name": "edge-infer"})
+        self._model = _schema().ModelProto.FromString(start) if start else empty
         self._graph = self._model.graph
 
-    def input(self, name: str, width: int) -> str:
-        self._graph.input.add(name=name, type=_rows_of(width))
+    def input(self, name: str, shape: tuple[int, ...], kind: int = FLOAT) -> str:
+        self._graph.input.add(name=name, type=_batch_of(shape, kind))
         return name
+
+    def take_output(self) -> str:
+        """Make the graph's output an ordinary value, and return it."""
+        return str(self._graph.output.pop().name)
 
     def constant(self, value: NDArray[Any] | list[int]) -> str:
         """Arrays become float32, and lists the int64 that axes and bounds need."""
-        types = _schema().TensorProto
-        kind, dtype = (types.INT64, "<i8") if isinstance(value, list) else (types.FLOAT, "<f4")
-        array = np.ascontiguousarray(value, dtype)
-        name = f"constant_{len(self._graph.initializer)}"
+        kind, dtype = (_schema().TensorProto.INT64, "<i8") if isinstance(value, list) else (FLOAT, "<f4")
+        array = np.asarray(value, dtype)
+        name = f"added/constant_{len(self._graph.initializer)}"
         self._graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes())
         return name
 
-    def apply(self, operator: str, *inputs: str, **attributes: int) -> str:
-        name = f"{operator}_{len(self._graph.node)}"
+    def apply(self, operator: str, *inputs: str, **attributes: int | list[int]) -> str:
+        name, types = f"added/{operator}_{len(self._graph.node)}", _schema().AttributeProto
         node = self._graph.node.add(op_type=operator, name=name, input=inputs, output=[name])
         for key, value in attributes.items():
-            node.attribute.add(name=key, i=value, type=_schema().AttributeProto.INT)
+            if isinstance(value, list):
+                node.attribute.add(name=key, ints=value, type=types.INTS)
+            else:
+                node.attribute.add(name=key, i=value, type=types.INT)
         return name
 
-    def finish(self, name: str, width: int) -> bytes:
-        """Make the last operator's result the output, and return the serialised model."""
-        self._graph.node[-1].output[0] = name
-        self._graph.output.add(name=name, type=_rows_of(width))
+    def output(self, name: str, value: str, width: int) -> None:
+        self._graph.node.add(op_type="Identity", name=f"added/{name}", input=[value], output=[name])
+        self._graph.output.add(name=name, type=_batch_of((width,), FLOAT))
+
+    def serialise(self) -> bytes:
         return bytes(self._model.SerializeToString())
 
 
-def _rows_of(width: int) -> dict[str, Any]:
-    shape = {"dim": [{"dim_param": "batch"}, {"dim_value": width}]}
-    return {"tensor_type": {"elem_type": _schema().TensorProto.FLOAT, "shape": shape}}
+def _batch_of(shape: tuple[int, ...], kind: int) -> dict[str, Any]:
+    axes = [{"dim_param": "batch"}, *({"dim_value": length} for length in shape)]
+    return {"tensor_type": {"elem_type": kind, "shape": {"dim": axes}}}

@@ -14,6 +14,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def table(tmp_path_factory):
     """30 patients, each with both views as a still, a video or a cine, and some with an unknown view."""
@@ -50,5 +55,5 @@ def model_path(checkpoint):
 
 @pytest.fixture(scope="session")
 def model(model_path):
-    with ViewClassifier.load(model_path) as classifier:
+    with ViewClassifier.load(model_path, "onnxruntime") as classifier:
         yield classifier

@@ -1,5 +1,6 @@
 """Synthetic scans, saved in the ways that users save real ones."""
 
+import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -39,8 +40,8 @@ def on_screen(picture):
 def write_video(path, frames, codec="mjpeg", pix_fmt="yuvj420p", times_ms=None, options=None, rotation=0):
     with av.open(f"file:{path}", "w", options=options) as container:
         stream = container.add_stream(codec, 30)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.bit_rate = pix_fmt, 8_000_000
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt, stream.codec_context.bit_rate = pix_fmt, 8_000_000
         if rotation:
             stream.set_display_rotation(rotation)
         if times_ms:
@@ -79,7 +80,17 @@ def command(*arguments):
 
 
 def cli(*arguments, status=0, **options):
-    done = subprocess.run(command(*arguments), capture_output=True, text=True, check=False, **options)
+    """Runs the command as on a machine with no GPU, so that it gives the same results on every machine."""
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command(*arguments), capture_output=True, text=True, check=False, env=hidden, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done
+
+
+def without(modules, *arguments):
+    """Runs the command as if these modules were not installed, and with no GPU."""
+    script = f"import sys; sys.modules.update(dict.fromkeys({modules!r})); from edge_infer.cli import main; main()"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    line = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, env=hidden)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pydicom.examples import get_path
 
+from tests.scans import without
+
 ROOT = Path(__file__).parents[1]
 NEEDS_TORCH = ("torch", "timm", "edge_infer.training", "edge_infer.export")
 
@@ -35,14 +37,18 @@ def test_imports_point_one_way():
         assert not name.startswith("edge_infer.cli"), path
 
 
-def without(modules, *arguments):
-    script = f"import sys; sys.modules.update(dict.fromkeys({modules!r})); from edge_infer.cli import main; main()"
-    return subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=False)
-
-
 def test_run_needs_neither_torch_nor_the_other_decoders():
     done = without(["torch", "av", "ml_dtypes"], "run", "--video", get_path("ybr_color"))
     assert (done.returncode, "A4C" in done.stdout) == (0, True), done.stderr
+
+
+def test_bench_and_doctor_need_no_torch():
+    for arguments in (
+        ["doctor"],
+        ["bench", "--backbone", "b0", "--size", "64", "--precision", "int8", "--frames", "2"],
+    ):
+        done = without(["torch", "timm", "triton", "matplotlib"], *arguments)
+        assert (done.returncode, "onnxruntime" in done.stdout) == (0, True), done.stderr
 
 
 def test_missing_extra_names_the_install_line():

@@ -1,30 +1,76 @@
-"""What a backend has to do."""
+"""What a backend is given, and what it has to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
 
 from edge_infer.arrays import Floats, Picture
+from edge_infer.errors import BackendError
+from edge_infer.kernels.cuda.driver import CudaError
+from edge_infer.kernels.head import Head
+
+PROBE_TOLERANCE = 0.05
+GPU_LANES = 3  # a GPU takes one frame at a time, while the other lanes preprocess
+
+# By the head's name for it, a float32 matrix with a row for each picture.
+Outputs: TypeAlias = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Network:
+    """A backbone and a head, with synthetic inputs whose scores are known."""
+
+    backbone: bytes = field(repr=False)  # serialised ONNX
+    head: Head
+    probes: Picture = field(repr=False)  # (count, size, size)
+    probe_scores: list[float]  # the smallest of each probe's `distances`
+    folder: Path | None = None
+
+    def check_probes(self, infer: Callable[[Picture], Outputs], batch: int = 1) -> None:
+        """Raises BackendError unless `infer` reproduces every probe, in every row of a batch."""
+        for first in range(0, len(self.probes), batch):
+            chosen = np.arange(first, first + batch) % len(self.probes)
+            for at, score in zip(chosen, infer(self.probes[chosen])["distances"].min(axis=1), strict=True):
+                if not np.isclose(score, self.probe_scores[at], rtol=PROBE_TOLERANCE, atol=0):
+                    raise BackendError(
+                        f"it scores a probe {score:.4g} where the model expects {self.probe_scores[at]:.4g}, so its "
+                        "results cannot be trusted; use another backend, or export the model again"
+                    )
 
 
 class Backend(ABC):
-    """Runs a backbone and a head, both given as serialised ONNX. Its methods may be called from any thread."""
+    """Runs a network. Its methods may be called from any thread, and it frees everything with its last reference."""
 
     name: ClassVar[str]
-    lanes: int  # how many calls of `infer_on_one_lane` it can serve at once
+    lanes: int  # how many calls of `infer_on_one_lane` are worth making at once
+    passed_over: Mapping[str, str] = {}  # the faster backends that `auto` could not use, with the causes
 
     @abstractmethod
-    def __init__(self, backbone: bytes, head: bytes, threads: int) -> None:
-        """Raises BackendError if it cannot run these graphs here."""
+    def __init__(self, network: Network, threads: int) -> None:
+        """Raises BackendError if it cannot run this network here."""
 
     @abstractmethod
-    def infer(self, pixels: Picture) -> Floats:
-        """The head's output (N, C) for uint8 pixels (N, size, size), as soon as the whole device can give it."""
+    def infer(self, pixels: Picture) -> Outputs:
+        """The head's outputs for uint8 pixels (N, size, size), as soon as the whole device can give them."""
 
-    @abstractmethod
-    def infer_on_one_lane(self, pixels: Picture) -> Floats:
+    def infer_on_one_lane(self, pixels: Picture) -> Outputs:
         """As `infer`, on a share of the device. With every lane busy, more frames are done in a second."""
+        return self.infer(pixels)
 
-    @abstractmethod
-    def stages(self) -> dict[str, Callable[[Picture], Floats]]:
+    def stages(self) -> dict[str, Callable[[Any], Any]]:
         """The steps of `infer` in order, each taking the last one's result, for `bench` to time."""
+        return {"inference": self.infer}
+
+
+@contextmanager
+def gpu_errors() -> Iterator[None]:
+    """Turn the device layer's errors into the runtime's."""
+    try:
+        yield
+    except CudaError as error:
+        raise BackendError(str(error)) from error

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edge_infer import __version__
-from edge_infer.cli import bench, export, run, train
+from edge_infer.cli import bench, build, doctor, export, run, train
 from edge_infer.cli.terminal import complain
 from edge_infer.errors import EdgeInferError, InputError
 
@@ -19,7 +19,9 @@ app.command()(run.run)
 app.command()(run.demo)
 app.add_typer(train.app, name="train")
 app.command()(export.export)
+app.command()(build.build)
 app.command()(bench.bench)
+app.command()(doctor.doctor)
 
 
 def _show_version(wanted: bool) -> None:

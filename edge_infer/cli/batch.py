@@ -1,6 +1,5 @@
 """Takes the files of one `run` through the model, and prints and writes what comes back."""
 
-import os
 import sys
 import time
 from collections import Counter
@@ -10,11 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_infer.atomic import check_writable
+from edge_infer.cli.loading import describe_backend, load_classifier
 from edge_infer.cli.summary import describe_clip, describe_totals, plural
 from edge_infer.cli.terminal import complain, metered, printable, say
 from edge_infer.errors import InputError, NotUltrasoundError, UsageError
 from edge_infer.outputs.rows import RowWriter, json_line
-from edge_infer.sources import list_scans, open_video
+from edge_infer.sources import expand_folders, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.classifier import Step, ViewClassifier
 from edge_infer.views.results import ClipResult, FrameResult
@@ -33,13 +33,13 @@ def run_batch(
     captions: Mapping[Path, str] | None = None,
 ) -> int:
     """Returns the exit status."""
-    files, passed_over = _expand(inputs)
+    files, passed_over = expand_folders(inputs)
     streams = output == _STANDARD_OUTPUT
     _check_outputs(files, None if streams else output, overlay)
-    with ViewClassifier.load(model, backend, threads=threads) as classifier, ExitStack() as writers:
+    with load_classifier(model, backend, threads) as classifier, ExitStack() as writers:
         views = ", ".join(classifier.classes)
         about = classifier.manifest.notice or f"This model knows {views}."
-        say(f"{about} Not a cleared medical device. Backend: {classifier.backend}.")
+        say(f"{about} Not a cleared medical device. {describe_backend(classifier)}")
         batch = _Batch(classifier, json, streams, captions or {})
         if output:
             batch.write_row = _print_row if streams else writers.enter_context(closing(RowWriter(output))).write
@@ -63,18 +63,6 @@ def run_batch(
         if written and batch.frames:
             say(f"Wrote {written}")
     return 0 if batch.verdicts and not batch.failures else 1
-
-
-def _expand(inputs: list[Path]) -> tuple[list[Path], int]:
-    files, passed_over = [], 0
-    for path in inputs:
-        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-            listing = list_scans(path)
-            files += listing.scans or [path]  # opening an empty folder reports it as one
-            passed_over += listing.passed_over
-        else:
-            files.append(path)
-    return files, passed_over
 
 
 def _check_outputs(files: list[Path], output: Path | None, overlay: Path | None) -> None:

@@ -1,41 +1,102 @@
 """`edge-infer bench`."""
 
-from dataclasses import asdict
-from json import dumps
+import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from edge_infer.cli.options import Model, Threads
+from edge_infer.cli.options import Model, Precision, Threads
 from edge_infer.cli.process import leave_cores_to_backbone
-from edge_infer.cli.terminal import TerminalProgress
+from edge_infer.cli.terminal import TerminalProgress, printable, say
+from edge_infer.errors import UsageError
+
+if TYPE_CHECKING:
+    from edge_infer.bench import Report
 
 
 def bench(
+    more: Annotated[list[str] | None, Argument(metavar="MORE", help="More batch sizes, or files to compare.")] = None,
     model: Model = None,
+    backbone: Annotated[
+        str | None, Option(metavar="b0..b7", help="An untrained EfficientNet, in place of a model.")
+    ] = None,
+    size: Annotated[int | None, Option(help="The side of --backbone's input.", show_default="224")] = None,
     backend: Annotated[str | None, Option(help="One backend.", show_default="each that works here")] = None,
+    precision: Annotated[Precision | None, Option(help="Of the backbone.", show_default="the model's")] = None,
+    batch: Annotated[list[int] | None, Option(metavar="N...", help="Batch sizes.", show_default="1")] = None,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="A clip to time.", show_default="a synthetic 720 x 540 clip")
     ] = None,
     frames: Annotated[int, Option(help="Frames to time in each stage.")] = 300,
+    paced: Annotated[bool, Option("--paced", help="Also time 1080p frames that come 30 and 60 a second.")] = False,
     threads: Threads = None,
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    compare: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Tabulate and plot results saved from --json.")
+    ] = None,
+    plot: Annotated[Path, Option(metavar="FILE", help="Where --compare draws.")] = Path("edge-infer-bench.svg"),
 ) -> None:
-    """Time each stage on each backend, at batch 1.
+    """Time each stage on each backend. Needs no data and no trained model.
 
-    Example: edge-infer bench --model model --video clip.avi
+    Example: edge-infer bench --backbone b3 --precision fp16 --batch 1 16 --json > orin.json
     """
+    if compare:
+        _compare([*compare, *map(Path, more or [])], plot)
+        return
+    if more and not (batch and all(word.isdecimal() for word in more)):
+        raise UsageError(f"got {' '.join(more)}; expected numbers after --batch, or files after --compare")
+    if model and backbone:
+        raise UsageError("give --model or --backbone, not both")
+    if size is not None and not backbone:
+        raise UsageError("--size goes with --backbone; a model has its own size")
     leave_cores_to_backbone()
     from edge_infer import bench as library
+    from edge_infer.cli.loading import build_if_missing
+    from edge_infer.model_folder import ModelFolder
 
-    timings = library.bench(model, backend, video=video, frames=frames, threads=threads, progress=TerminalProgress())
-    machine = library.describe_machine()
-    if json:
-        print(dumps({"machine": machine, "threads": threads, "timings": [asdict(timing) for timing in timings]}))
-        return
-    print(f"{machine['processor']}, {machine['cores']} cores, {frames} frames at batch 1")
-    print(f"{'backend':<14}{'stage':<12}{'p50 ms':>9}{'p95 ms':>9}{'p99 ms':>9}{'frames/s':>10}")
-    for row in timings:
-        print(f"{row.backend:<14}{row.stage:<12}{row.p50_ms:9.2f}{row.p95_ms:9.2f}{row.p99_ms:9.2f}{row.fps:10.1f}")
-    print("live: a frame in memory to its decision. file: decoding too, with frames side by side.")
+    batches = [*(batch or [1]), *map(int, more or [])]
+    library.stages.check_counts(frames, batches)
+    with tempfile.TemporaryDirectory() as scratch:
+        if backbone or (precision and precision.value != ModelFolder.open(model).manifest.precision):
+            from edge_infer.export.stand_in import write_stand_in
+
+            stand_in = Path(scratch, "model")
+            side = 224 if size is None else size
+            write_stand_in(stand_in, backbone, (precision or Precision.fp32).value, size_px=side, like=model)
+            model = stand_in
+        build_if_missing(model, backend)
+        progress = TerminalProgress()
+        report = library.bench(
+            model, backend, batches=batches, video=video, frames=frames, paced=paced, threads=threads, progress=progress
+        )
+    print(*([report.to_json()] if json else map(printable, _describe(report))), sep="\n")
+
+
+def _describe(report: "Report") -> list[str]:
+    lines = [f"{report.model}, {report.precision}"]
+    for name, load_s in report.load_s.items():
+        lines.append(f"{name} on {report.device(name)}, loaded in {load_s:.2f} s")
+        lines.append(f"  {'stage':<12}{'batch':>6}{'p50 ms':>10}{'p95 ms':>10}{'p99 ms':>10}{'frames/s':>10}")
+        for row in report.timings:
+            if row.backend == name:
+                times = f"{row.p50_ms:10.3f}{row.p95_ms:10.3f}{row.p99_ms:10.3f}{row.fps:10.1f}"
+                missed = "" if row.missed is None else f"  {row.missed} of {row.runs} late"
+                lines.append(f"  {row.stage:<12}{row.batch:6}{times}{missed}")
+    lines.append("live: a frame in memory to its decision. file: decoding too, with frames side by side.")
+    lines.append("model: preprocessed pixels in host memory to distances in host memory.")
+    return lines
+
+
+def _compare(files: list[Path], plot: Path) -> None:
+    from edge_infer import atomic
+    from edge_infer.bench import Report, comparison_plot, comparison_table
+
+    if plot.suffix.lower() != ".svg":
+        raise UsageError(f"{plot}: the plot is an SVG; give a name that ends in .svg")
+    atomic.check_writable(plot)
+    reports = [Report.read(file) for file in files]
+    print(*map(printable, comparison_table(reports)), sep="\n")
+    plot.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_file(plot, comparison_plot(reports).encode())
+    say(f"Wrote {plot}")

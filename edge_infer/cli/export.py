@@ -1,11 +1,12 @@
 """`edge-infer export`."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from edge_infer.cli.build import print_built
+from edge_infer.cli.options import Precision
 from edge_infer.cli.terminal import TerminalProgress, printable
 
 _MEASURES = {
@@ -18,10 +19,6 @@ _MEASURES = {
 }
 
 
-class Precision(str, Enum):
-    fp32 = "fp32"
-
-
 def export(
     checkpoint: Annotated[Path, Argument(help="A folder from `train`.")],
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
@@ -29,8 +26,10 @@ def export(
         Path | None, Option(metavar="DIR_OR_CSV", help="Labelled scans.", show_default="the training data")
     ] = None,
     false_rejection_rate: Annotated[float, Option(help="Share of known-view frames that may be rejected.")] = 0.05,
-    precision: Annotated[Precision, Option(help="Of the arithmetic.")] = Precision.fp32,
-    half_weights: Annotated[bool, Option("--half-weights", help="Store weights as float16.")] = False,
+    precision: Annotated[Precision, Option(help="Of the backbone. The head stays fp32.")] = Precision.fp32,
+    margin: Annotated[float, Option(help="How far accuracy and AUROC may fall below fp32's.")] = 0.01,
+    tensorrt: Annotated[bool, Option("--tensorrt", help="Also build an engine for this machine.")] = False,
+    half_weights: Annotated[bool, Option("--half-weights", help="Store an fp32 model's weights as float16.")] = False,
     licence: Annotated[str | None, Option(help="The model's terms, for its manifest.")] = None,
     notice: Annotated[str | None, Option(help="A line to show on each run.")] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing model folder.")] = False,
@@ -39,13 +38,18 @@ def export(
 
     Example: edge-infer export checkpoint --out model
     """
+    from edge_infer.export.build import build, find_builder
     from edge_infer.export.views import export_views
 
+    if tensorrt:
+        find_builder()  # before the long part
     manifest = export_views(
         checkpoint,
         out,
         data=data,
         false_rejection_rate=false_rejection_rate,
+        precision=precision.value,
+        margin=margin,
         half_weights=half_weights,
         licence=licence,
         notice=notice,
@@ -54,7 +58,15 @@ def export(
     )
     calibration = manifest.calibration
     print(printable(f"{out} knows {', '.join(manifest.classes)}, with a threshold of {manifest.scorer.threshold:.0f}."))
-    print(f"It decides as its checkpoint does on {manifest.provenance['check']['frames']} real frames.")
+    print(f"In fp32 it decides as its checkpoint does on {manifest.provenance['check']['frames']} real frames.")
+    if cost := manifest.provenance.get("precision"):
+        print(f"From fp32 to {precision.value}, on {cost['frames']} held-out frames, with {cost['unknowns']} unknowns:")
+        for name, key in (("accuracy", "accuracy"), ("AUROC", "auroc")):
+            print(f"  {name} {cost[key]['fp32']:.4f} to {cost[key][precision.value]:.4f}")
+        print(f"  {cost['decisions_changed']} decisions changed")
+        print("  A CPU does not round as a GPU does. On the GPU, check with `edge-infer build MODEL --video CLIPS`.")
     print(f"On the {calibration['patients']} held-out patients that set the threshold ({calibration['method']}):")
     for name, share in calibration["measured"].items():
         print(f"  {share:6.1%}  {_MEASURES[name]}")
+    if tensorrt:
+        print_built(build(out, in_model_folder=True, progress=TerminalProgress()))

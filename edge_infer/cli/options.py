@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,3 +8,9 @@ from typer import Option
 
 Model = Annotated[Path | None, Option(metavar="DIR", help="A folder from `export`.", show_default="the starter model")]
 Threads = Annotated[int | None, Option(help="CPU threads for the model.", show_default="every core, up to 8")]
+
+
+class Precision(str, Enum):
+    fp32 = "fp32"
+    fp16 = "fp16"
+    int8 = "int8"

@@ -22,7 +22,7 @@ def run(
         list[Path] | None, Option(metavar="PATH", help="A video, DICOM file or still, or a folder of them.")
     ] = None,
     model: Model = None,
-    backend: Annotated[str, Option(help="auto or onnxruntime.")] = "auto",
+    backend: Annotated[str, Option(help="auto, tensorrt, onnxruntime-cuda or onnxruntime.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print a JSON line for each input.")] = False,
     output: Annotated[
         Path | None,

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_infer.arrays import Floats, Integers
 from edge_infer.errors import ModelError
-from edge_infer.kernels.mahalanobis.reference import mahalanobis
+from edge_infer.kernels.mahalanobis.reference import squared_distances
 
 # Frames of one patient are alike, which Ledoit and Wolf's estimate mistakes for ample data.
 MIN_SHRINKAGE = 0.01
@@ -22,7 +22,7 @@ class Gaussians:
 
     def distances(self, features: Floats) -> Floats:
         """Squared distances (N, C), in float64."""
-        return mahalanobis(features, self.means, self.whitening)
+        return squared_distances(features, self.means, self.whitening)
 
 
 def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:

@@ -1,6 +1,6 @@
 """Reads video, DICOM and stills as grey frames with times."""
 
 from edge_infer.sources.clip import Clip, Frame
-from edge_infer.sources.files import list_scans, open_video
+from edge_infer.sources.files import expand_folders, list_scans, open_video
 
-__all__ = ["Clip", "Frame", "list_scans", "open_video"]
+__all__ = ["Clip", "Frame", "expand_folders", "list_scans", "open_video"]

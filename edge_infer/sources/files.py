@@ -90,6 +90,19 @@ def list_scans(folder: Path) -> Listing:
     return listing
 
 
+def expand_folders(inputs: list[Path]) -> tuple[list[Path], int]:
+    """The inputs with each folder replaced by its scans, and how many files were passed over."""
+    files, passed_over = [], 0
+    for path in inputs:
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+            listing = list_scans(path)
+            files += listing.scans or [path]  # opening an empty folder reports it as one
+            passed_over += listing.passed_over
+        else:
+            files.append(path)
+    return files, passed_over
+
+
 def _is_scan(path: Path) -> bool:
     if path.name.startswith(".") or path.name.upper() == "DICOMDIR":
         return False

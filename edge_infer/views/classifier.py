@@ -7,15 +7,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
-from edge_infer import starter
 from edge_infer.arrays import Floats, Picture
 from edge_infer.backends import Backend, load_backend
+from edge_infer.backends.base import gpu_errors
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
+from edge_infer.kernels.cuda.memory import CudaArray, is_on_gpu, to_host
 from edge_infer.manifest import Manifest
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import Color, prepare, to_grey
@@ -26,6 +27,8 @@ from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.results import ClipResult, FrameResult, Reason
 from edge_infer.views.smoothing import Reading, Smoother
 from edge_infer.views.verdict import Verdict
+
+AnyFrame: TypeAlias = Picture | CudaArray | Frame
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class ViewClassifier:
         self.classes = tuple(manifest.classes)
         self.threshold = manifest.scorer.threshold
         self.backend = backend.name
+        self.passed_over = dict(backend.passed_over)
         self._engine: Backend | None = backend
 
     @classmethod
@@ -60,8 +64,8 @@ class ViewClassifier:
         cls, path: str | PathLike[str] | None = None, backend: str = "auto", *, threads: int | None = None
     ) -> "ViewClassifier":
         """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8."""
-        model = ModelFolder.read(starter.VIEWS if path is None else Path(path))
-        return cls(model.manifest, load_backend(model, backend, threads))
+        model = ModelFolder.open(path)
+        return cls(model.manifest, load_backend(model.network(), backend, threads))
 
     def __enter__(self) -> "ViewClassifier":
         return self
@@ -79,12 +83,12 @@ class ViewClassifier:
             raise UsageError("the model is closed; load it again")
         return self._engine
 
-    def predict(self, frame: Picture | Frame, color: Color = "rgb") -> FrameResult:
+    def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
         return self._decide(self._measure(_as_frame(frame, color, 0, 0.0)), None, None).result
 
     def stream(
-        self, frames: Iterable[Picture | Frame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
+        self, frames: Iterable[AnyFrame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
     ) -> Generator[FrameResult, None, None]:
         """Yield a steadied result for each frame. Plain arrays are taken to arrive at `fps`.
 
@@ -120,7 +124,7 @@ class ViewClassifier:
             cause = error.cause
         return verdict.result(str(clip.path), self.threshold, self.backend, cause)
 
-    def _steps(self, frames: Iterable[Picture | Frame], color: Color, fps: float) -> Generator[Step, None, None]:
+    def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
         source = str(frames.path) if isinstance(frames, Clip) else None
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
             measured = map_ahead(partial(self._measure, one_lane=True), frames, self.engine.lanes)
@@ -135,7 +139,7 @@ class ViewClassifier:
         started = time.perf_counter()
         prepared = prepare(frame.image, self.manifest.preprocessing.size_px, frame.region)
         infer = self.engine.infer_on_one_lane if one_lane else self.engine.infer
-        reading = self._read(infer(prepared.pixels[None])[0], prepared.blank)
+        reading = self._read(infer(prepared.pixels[None])["distances"][0], prepared.blank)
         return _Measured(frame, prepared.area, reading, time.perf_counter() - started)
 
     def _read(self, distances: Floats, blank: bool) -> Reading:
@@ -167,7 +171,10 @@ class ViewClassifier:
         return Step(result, frame, measured.area)
 
 
-def _as_frame(item: Picture | Frame, color: Color, index: int, time_s: float) -> Frame:
-    if isinstance(item, Frame):
-        return Frame(to_grey(item.image, color), item.index, item.time_s, item.region)
-    return Frame(to_grey(item, color), index, time_s)
+def _as_frame(item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
+    image = item.image if isinstance(item, Frame) else item
+    if is_on_gpu(image):
+        with gpu_errors():
+            image = to_host(image)  # preprocessing runs on the CPU
+    grey = to_grey(image, color)
+    return Frame(grey, item.index, item.time_s, item.region) if isinstance(item, Frame) else Frame(grey, index, time_s)

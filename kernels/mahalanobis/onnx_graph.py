@@ -3,7 +3,6 @@
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from edge_infer.kernels.onnx_builder import GraphBuilder
@@ -12,25 +11,21 @@ from edge_infer.kernels.onnx_builder import GraphBuilder
 _BAND_ROWS = 256
 
 
-def mahalanobis_graph(means: NDArray[Any], whitening: NDArray[Any]) -> bytes:
-    """A graph from `features` (N, D) to `distances` (N, C), for means (C, D) and a lower triangle (D, D).
-
-    Features are whitened once, and that serves every class. Two choices keep float32 accurate: features are
-    centred first, and differences are squared as they are, since |z|^2 - 2 z.m + |m|^2 cancels when classes
-    lie far apart.
-    """
-    classes, width = means.shape
-    centre = means.mean(axis=0).astype(np.float32)
-    # einsum, since a BLAS call would wake a thread pool that then spins against the backbone's.
-    whitened_means = np.einsum("cd,ed->ce", means.astype(np.float64) - centre, whitening.astype(np.float64))
-    graph = GraphBuilder("mahalanobis")
+def add_distances(
+    graph: GraphBuilder, features: str, centre: NDArray[Any], whitening: NDArray[Any], whitened_means: NDArray[Any]
+) -> str:
+    """From features (N, D) to distances (N, C). Features are whitened once, and that serves every class."""
+    width = len(centre)
     zero, one, two = (graph.constant([value]) for value in range(3))
-    centred = graph.apply("Sub", graph.input("features", width), graph.constant(centre))
+    centred = graph.apply("Sub", features, graph.constant(centre[None]))
     bands = []
     for start, end in pairwise([*range(0, width, _BAND_ROWS), width]):
         leading = graph.apply("Slice", centred, zero, graph.constant([end]), one)
         bands.append(graph.apply("MatMul", leading, graph.constant(whitening[start:end, :end].T)))
     whitened = graph.apply("Unsqueeze", graph.apply("Concat", *bands, axis=1), one)
-    offsets = graph.apply("Sub", whitened, graph.constant(whitened_means))
-    graph.apply("ReduceSumSquare", offsets, two, keepdims=0)
-    return graph.finish("distances", classes)
+    offsets = graph.apply("Sub", whitened, graph.constant(whitened_means[None]))
+    return graph.apply("ReduceSumSquare", offsets, two, keepdims=0)
+
+
+def add_unit_rows(graph: GraphBuilder, features: str) -> str:
+    return graph.apply("Div", features, graph.apply("ReduceL2", features, graph.constant([1])))

@@ -2,10 +2,11 @@ import numpy as np
 import onnx
 import pytest
 from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
+from sklearn.preprocessing import normalize
 
 from edge_infer.backends.onnx_runtime import Session
 from edge_infer.fitting.gaussians import MIN_SHRINKAGE, fit_gaussians
-from edge_infer.kernels.mahalanobis.onnx_graph import mahalanobis_graph
+from edge_infer.kernels.mahalanobis import MahalanobisHead
 
 
 def draw(samples, width, classes, apart=1.0):
@@ -44,7 +45,7 @@ def test_scores_match_float64(samples, width, classes, apart, scale):
     features, targets, queries = draw(samples, width, classes, apart)
     features, queries = (scale * features).astype(np.float32), (scale * queries).astype(np.float32)
     gaussians = fit_gaussians(features, targets)
-    head = Session(mahalanobis_graph(gaussians.means, gaussians.whitening), threads=1)
+    head = Session(MahalanobisHead(gaussians.means, gaussians.whitening).onnx_graph(), threads=1)
 
     expected = textbook(features, targets, queries)
     np.testing.assert_allclose(gaussians.distances(queries), expected, rtol=1e-5)
@@ -55,9 +56,37 @@ def test_scores_match_float64(samples, width, classes, apart, scale):
 def test_graph_is_valid_onnx_and_keeps_a_nan_to_its_own_row():
     features, targets, queries = draw(100, 300, 3)
     gaussians = fit_gaussians(features, targets)
-    graph = mahalanobis_graph(gaussians.means, gaussians.whitening)
+    graph = MahalanobisHead(gaussians.means, gaussians.whitening).onnx_graph()
     onnx.checker.check_model(onnx.load_from_string(graph), full_check=True)
 
     queries[1, -1] = np.nan
     finite = np.isfinite(Session(graph, threads=1)(queries[:3].astype(np.float32)))
     assert finite.tolist() == [[True] * 3, [False] * 3, [True] * 3]
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+def test_relative_and_normalised_variants(normalise):
+    features, targets, queries = draw(400, 70, 3)
+    seen, asked = (normalize(rows) if normalise else rows for rows in (features, queries))
+    classes, everything = fit_gaussians(seen, targets), fit_gaussians(seen, 0 * targets)
+    background = (everything.means[0], everything.whitening)
+    head = MahalanobisHead(classes.means, classes.whitening, normalise=normalise, background=background)
+
+    plain = textbook(seen, targets, asked)
+    expected = plain - textbook(seen, 0 * targets, asked)
+    assert (abs(head.reference(queries)["distances"] - expected) <= 1e-5 * plain).all()
+    assert (abs(Session(head.onnx_graph(), threads=1)(queries.astype(np.float32)) - expected) <= 1e-4 * plain).all()
+
+
+@pytest.mark.parametrize(
+    ("means", "whitening", "cause"),
+    [
+        (np.ones((2, 3)), np.ones((3, 3)), "not lower triangular"),
+        (np.ones((2, 3)), np.eye(4), r"whitening has shape \(4, 4\); expected \(3, 3\)"),
+        (np.ones(3), np.eye(3), r"expected \(classes, width\)"),
+        (np.full((2, 3), np.nan), np.eye(3), "not finite"),
+    ],
+)
+def test_bad_weights_are_refused(means, whitening, cause):
+    with pytest.raises(ValueError, match=cause):
+        MahalanobisHead(means, whitening)

@@ -137,11 +137,3 @@ def test_run_with_no_frame_leaves_an_earlier_overlay(tmp_path):
     (tmp_path / "overlay.mp4").write_text("earlier")
     cli("run", "--video", "typo.avi", "--overlay", "overlay.mp4", status=1, cwd=tmp_path)
     assert (tmp_path / "overlay.mp4").read_text() == "earlier"
-
-
-def test_bench(model_path):
-    timings = json.loads(cli("bench", "--model", model_path, "--frames", 70, "--json").stdout)["timings"]
-    assert [row["stage"] for row in timings] == ["decode", "preprocess", "backbone", "head", "live", "file"]
-    for row in timings:
-        assert (row["backend"], row["frames"]) == ("onnxruntime", 70)
-        assert 0 < row["p50_ms"] <= row["p95_ms"] <= row["p99_ms"]

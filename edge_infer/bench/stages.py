@@ -1,23 +1,23 @@
 """Times each stage of the path from a file to a decision."""
 
-import importlib.metadata
 import itertools
 import os
-import platform
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 
 from edge_infer.backends import BACKENDS
-from edge_infer.cores import usable_cores
+from edge_infer.bench.report import Report, Timing
 from edge_infer.errors import BackendError, UsageError
+from edge_infer.machine import describe_machine
 from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import Clip, Frame, open_video
@@ -25,75 +25,58 @@ from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
 from edge_infer.views.classifier import ViewClassifier
 
 Item = TypeVar("Item")
+_LARGEST_BATCH = 256
 _WARM_UP_FRAMES = 10
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One stage on one backend, at batch 1."""
-
-    backend: str
-    stage: str
-    frames: int
-    p50_ms: float
-    p95_ms: float
-    p99_ms: float
-    fps: float
-
-    @staticmethod
-    def of(backend: str, stage: str, times_ms: list[float], elapsed_s: float | None = None) -> "Timing":
-        """`elapsed_s` is for frames that overlap, whose times do not add up to it."""
-        p50, p95, p99 = np.percentile(times_ms, (50, 95, 99)).round(3).tolist()
-        fps = len(times_ms) / (elapsed_s or sum(times_ms) / 1000)
-        return Timing(backend, stage, len(times_ms), p50, p95, p99, round(fps, 1))
+_DISTINCT_FRAMES = 16
+_FEWEST_RUNS = 10
+_PACES_FPS = (30, 60)
 
 
 def bench(
     model: str | PathLike[str] | None = None,
     backend: str | None = None,
     *,
+    batches: Sequence[int] = (1,),
     video: str | PathLike[str] | None = None,
     frames: int = 300,
+    paced: bool = False,
     threads: int | None = None,
     progress: Progress = SILENT,
-) -> list[Timing]:
+) -> Report:
     """Time a model on one backend, or on each that works here. `video` defaults to a synthetic 720 x 540 clip."""
-    if frames < 1:
-        raise UsageError(f"frames is {frames}; expected at least 1")
-    timings: list[Timing] = []
-    refusals = []
+    check_counts(frames, batches)
+    timings, load_s, refusals = list[Timing](), dict[str, float](), []
     with tempfile.TemporaryDirectory() as scratch:
         clip = open_video(video or _write_synthetic_clip(Path(scratch, "synthetic.mp4")))
         for name in BACKENDS if backend is None else [backend]:
+            started = time.perf_counter()
             try:
                 classifier = ViewClassifier.load(model, name, threads=threads)
             except BackendError as error:
                 refusals.append(str(error))
                 continue
+            load_s[classifier.backend], manifest = round(time.perf_counter() - started, 3), classifier.manifest
             with classifier:
-                timings += progress.track(_time_stages(classifier, clip, frames), f"Timing {name}", None)
+                stages = itertools.chain(
+                    _time_stages(classifier, clip, frames),
+                    (_time_batch(classifier, clip, frames, batch) for batch in dict.fromkeys(batches)),
+                    (_time_paced(classifier, clip, frames, fps) for fps in _PACES_FPS if paced),
+                )
+                timings += progress.track(stages, f"Timing {classifier.backend}", None)
     if not timings:
-        raise BackendError("; ".join(refusals))
+        raise BackendError(". ".join(refusals))
     for refusal in refusals:
         progress.note(f"Left out {refusal}")
-    return timings
+    about = (manifest.backbone_name, manifest.preprocessing.size_px, manifest.precision)
+    return Report(describe_machine(), *about, threads, load_s, _peak_memory_mib(), timings)
 
 
-def describe_machine() -> dict[str, Any]:
-    """The hardware and versions that a timing belongs to."""
-    processor = platform.processor() or platform.machine()
-    with suppress(OSError, IndexError):  # only Linux on x86 names it here
-        processor = Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
-    versions = {"python": platform.python_version()}
-    for name in ("edge-infer", "onnxruntime", "onnxruntime-gpu", "av", "numpy"):
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return {
-        "processor": processor,
-        "cores": usable_cores(),
-        "system": platform.system(),
-        "versions": versions,
-    }
+def check_counts(frames: int, batches: Sequence[int]) -> None:
+    if frames < 1:
+        raise UsageError(f"frames is {frames}; expected at least 1")
+    for batch in batches:
+        if not 1 <= batch <= _LARGEST_BATCH:
+            raise UsageError(f"a batch is {batch}; expected 1 to {_LARGEST_BATCH}")
 
 
 def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator[Timing]:
@@ -121,7 +104,36 @@ def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator
     while len(latencies_ms) < count:
         results = itertools.islice(classifier.stream(clip), count - len(latencies_ms))
         latencies_ms += (result.latency_ms for result in results)
-    yield Timing.of(name, "file", latencies_ms, time.perf_counter() - started)
+    yield Timing.of(name, "file", latencies_ms, elapsed_s=time.perf_counter() - started)
+
+
+def _time_batch(classifier: ViewClassifier, clip: Clip, count: int, batch: int) -> Timing:
+    size_px, frames = classifier.manifest.preprocessing.size_px, itertools.islice(_looped(clip), _DISTINCT_FRAMES)
+    pictures = np.stack([prepare(frame.image, size_px, frame.region).pixels for frame in frames])
+    warm_up, times_ms = -(-_WARM_UP_FRAMES // batch), list[float]()
+    for run in range(warm_up + max(count // batch, min(count, _FEWEST_RUNS))):
+        _timed(classifier.engine.infer, pictures[np.arange(run, run + batch) % len(pictures)], times_ms)
+    return Timing.of(classifier.backend, "model", times_ms[warm_up:], batch)
+
+
+def _time_paced(classifier: ViewClassifier, clip: Clip, count: int, fps: int) -> Timing:
+    """Colour frames of 1920 x 1080 at a camera's pace. A chip that idles between frames lowers its clocks."""
+    frames = itertools.islice(_looped(clip), _DISTINCT_FRAMES)
+    screens = [cv2.cvtColor(cv2.resize(frame.image, (1920, 1080)), cv2.COLOR_GRAY2RGB) for frame in frames]
+    started, times_ms = time.perf_counter(), list[float]()
+    for screen in itertools.islice(itertools.cycle(screens), count):
+        time.sleep((started - time.perf_counter()) % (1 / fps))  # a late result waits for the next frame
+        _timed(classifier.predict, screen, times_ms)
+    timing = Timing.of(classifier.backend, f"paced-{fps}", times_ms, elapsed_s=time.perf_counter() - started)
+    return replace(timing, missed=sum(time_ms > 1000 / fps for time_ms in times_ms))
+
+
+def _peak_memory_mib() -> int | None:
+    if sys.platform != "linux":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
 def _timed(work: Callable[[Item], Any], item: Item, times_ms: list[float]) -> Any:
@@ -143,7 +155,7 @@ def _write_synthetic_clip(path: Path) -> Path:
     beat = [draw_scan(FOUR_CHAMBERS, rng, 480, 600, 0.3 * np.sin(phase)) for phase in np.linspace(0, np.pi, 15)]
     with av.open(os.fspath(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "28"})
-        stream.width, stream.height = 720, 540
+        stream.codec_context.width, stream.codec_context.height = 720, 540
         for scan in beat * 4:
             screen = np.pad(scan, ((30, 30), (60, 60)))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(screen, format="gray")))

@@ -1,0 +1,203 @@
+"""The GPU backends, against the CPU's."""
+
+import gc
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edge_infer import ViewClassifier, cache
+from edge_infer.backends import Network, engines, load_backend, tensorrt
+from edge_infer.backends.cuda_graph import CudaGraphBackend
+from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
+from edge_infer.cli.loading import describe_backend, load_classifier
+from edge_infer.errors import BackendError, EngineMissingError
+from edge_infer.export import build
+from edge_infer.export.stand_in import write_stand_in
+from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.plan import Buffer, Launch, Plan
+from edge_infer.kernels.subspace_vote import SubspaceHead
+from edge_infer.model_folder import ModelFolder
+from edge_infer.synthetic import draw_probes
+from tests.gpu import simulated_tensorrt
+from tests.heads import gaussian_weights, subspace_weights
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+
+@triton.jit
+def _widen(pixels, features):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(features + at, tl.load(pixels + at).to(tl.float32) / 64)
+
+
+class PixelsAsFeatures(CudaGraphBackend):
+    """Runs all of the `tensorrt` backend but the engine, on a GPU that has no TensorRT."""
+
+    def __init__(self, network, gpu):
+        self._start(network, 1, gpu, head_inside=False)
+
+    def _bind_backbone(self, pixels, results):
+        addresses = {Buffer(array.shape, array.dtype): array.address for array in (pixels, results["features"])}
+        launch, stream = Launch(_widen, pixels.shape[0], tuple(addresses), {}, 1), self._stream
+        program = Program(stream.gpu, Plan([launch], {}), addresses)
+        return lambda: program.enqueue(stream, addresses)
+
+
+def pictures(count):
+    return np.random.default_rng(count).integers(0, 256, (count, 8, 8), np.uint8)
+
+
+def tiny_network(head):
+    probes = pictures(3)
+    scores = head.reference(probes.reshape(3, 64) / 64)["distances"].min(axis=1)
+    return Network(b"", head, probes, scores.tolist())
+
+
+def test_any_batch_from_any_thread(gpu):
+    head = MahalanobisHead(*gaussian_weights(64, 3)[:2])
+    backend = PixelsAsFeatures(tiny_network(head), gpu)
+    batches = [pictures(count) for count in (1, 3, 1, 67, 4)]  # padded, reused, and in two parts
+    with ThreadPoolExecutor(2) as pool:
+        for batch, outputs in zip(batches, list(pool.map(backend.infer, batches)), strict=True):
+            expected = head.reference(batch.reshape(-1, 64) / 64)["distances"]
+            np.testing.assert_allclose(outputs["distances"], expected, rtol=1e-4)
+
+
+def test_another_head_needs_no_other_backend(gpu):
+    head, batch = SubspaceHead(*subspace_weights(3, 64, 20, 6, 2)), pictures(2)
+    outputs = PixelsAsFeatures(Network(b"", head, pictures(0), []), gpu).infer(batch)
+    for name, expected in head.reference(batch.reshape(-1, 64) / 64).items():
+        np.testing.assert_allclose(outputs[name], expected, rtol=1e-4)
+
+
+def test_each_batch_size_must_reproduce_the_probes(gpu):
+    network = tiny_network(MahalanobisHead(*gaussian_weights(64, 3)[:2]))
+    backend = PixelsAsFeatures(replace(network, probe_scores=[*network.probe_scores[:2], 1.0]), gpu)
+    for _ in range(2):
+        with pytest.raises(BackendError, match="where the model expects 1, so"):
+            backend.infer(pictures(2))
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    """B0 on small pictures."""
+    write_stand_in(folder := tmp_path_factory.mktemp("stand-in") / "model", "b0", size_px=32)
+    return folder
+
+
+@pytest.fixture(params=["tensorrt", "tensorrt_rtx"])
+def library(request, gpu, monkeypatch):
+    real = pytest.importorskip("tensorrt_rtx" if gpu.name == "Simulated GPU" else request.param)
+    if gpu.name == "Simulated GPU":
+        real = simulated_tensorrt.simulate(real, request.getfixturevalue("simulated"), request.param)
+        monkeypatch.setattr(build, "compile_engine", simulated_tensorrt.compile_engine)
+    chosen = TensorRt(real) if gpu.name == "Simulated GPU" or real is not load_tensorrt().api else load_tensorrt()
+    for module in (build, tensorrt):
+        monkeypatch.setattr(module, "load_tensorrt", lambda: chosen)
+    return chosen
+
+
+@pytest.fixture
+def without_triton(monkeypatch):
+    for module in (build, engines):
+        monkeypatch.setattr(module, "fused_head_obstacle", lambda *_: "Triton is not installed")
+
+
+ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
+
+
+@pytest.mark.parametrize("head_inside", [False, True])
+def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, request):
+    if head_inside:
+        request.getfixturevalue("without_triton")
+    assert build.build(stand_in).head_inside == head_inside
+    network = ModelFolder.read(stand_in).network()
+    backend, batch = load_backend(network), draw_probes(32)[[2, 0]]
+    assert (backend.name, backend.passed_over) == ("tensorrt", {})
+    expected = load_backend(network, "onnxruntime").infer(batch)["distances"]
+    np.testing.assert_allclose(backend.infer(batch)["distances"], expected, rtol=1e-3)
+
+
+@ONLY_SIMULATED
+def test_only_the_command_builds_a_missing_or_damaged_engine(library, stand_in, without_triton, capsys):
+    with pytest.raises(EngineMissingError, match=f"has not been built; run: edge-infer build {stand_in}"):
+        ViewClassifier.load(stand_in, "tensorrt")
+    assert f"edge-infer build {stand_in}" in describe_backend(load_classifier(stand_in, "auto", None))
+    assert not cache.cache_folder().exists()
+
+    assert load_classifier(stand_in, "tensorrt", None).backend == "tensorrt"
+    assert "one is built first" in capsys.readouterr().err
+    (engine,) = engines.engine_cache().glob("*.engine")
+    engine.write_bytes(engine.read_bytes()[:-1])
+    with pytest.raises(EngineMissingError, match="damaged, or were built for another set-up"):
+        ViewClassifier.load(stand_in, "tensorrt")
+    assert load_classifier(stand_in, "tensorrt", None).backend == "tensorrt"
+    library.api.loads = False
+    with pytest.raises(EngineMissingError, match="stale"):
+        ViewClassifier.load(stand_in, "tensorrt")
+
+
+@ONLY_SIMULATED
+def test_engine_in_the_model_folder_serves_only_its_own_version(library, stand_in, without_triton, tmp_path):
+    model = shutil.copytree(stand_in, tmp_path / "model")
+    assert build.build(model, in_model_folder=True).path.parent == model / "engines"
+    shutil.rmtree(cache.cache_folder())
+    assert ViewClassifier.load(model).backend == "tensorrt"
+    library.version += ".1"
+    assert "another set-up" in ViewClassifier.load(model).passed_over["tensorrt"]
+
+
+@ONLY_SIMULATED
+def test_engine_that_returns_zeros_is_neither_used_nor_kept(library, stand_in, without_triton):
+    build.build(stand_in)
+    library.api.gain = 0.0
+    assert "scores a probe 0" in ViewClassifier.load(stand_in).passed_over["tensorrt"]
+    with pytest.raises(BackendError, match="scores a probe 0"):
+        build.build(stand_in)
+    assert not list(engines.engine_cache().glob("*.engine"))
+
+
+@ONLY_SIMULATED
+def test_build_counts_changed_decisions(library, stand_in, without_triton, tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    image.fromarray(draw_probes(64)[0]).save(still := tmp_path / "scan.png")
+    folder = ModelFolder.read(stand_in)
+    with ViewClassifier.load(stand_in, "onnxruntime") as model:
+        scorer = replace(folder.manifest.scorer, threshold=1.01 * model.classify(still).score)
+    replace(folder, manifest=replace(folder.manifest, scorer=scorer)).write(tmp_path / "model")
+
+    found = build.build(tmp_path / "model", [still, tmp_path / "gone.avi"]).comparison
+    assert (found.frames, found.changed, [error.cause for error in found.errors]) == (1, 0, ["does not exist"])
+    library.api.gain = 1.03  # within the probes' tolerance
+    with pytest.raises(BackendError, match="changes 1 of 1 decisions"):
+        build.build(tmp_path / "model", [still])
+    assert not list(engines.engine_cache().glob("*.engine"))
+
+
+@ONLY_SIMULATED
+def test_a_frame_is_one_graph_launch_and_close_frees_everything(library, stand_in, simulated):
+    build.build(stand_in)
+    gc.collect()
+    with ViewClassifier.load(stand_in, "tensorrt") as model:
+        simulated.calls.clear()
+        model.predict(draw_probes(64)[0])
+        assert {name: count for name, count in simulated.calls.items() if "cuCtx" not in name} == {
+            "cuGraphLaunch": 1,
+            "cuStreamSynchronize": 1,
+        }
+    assert not simulated.alive
+
+
+def test_onnxruntime_cuda_runs_or_names_the_swap(gpu, stand_in):
+    network, batch = ModelFolder.read(stand_in).network(), draw_probes(32)
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        with pytest.raises(BackendError, match="pip install 'onnxruntime-gpu"):
+            load_backend(network, "onnxruntime-cuda")
+    elif gpu.name != "Simulated GPU":
+        outputs = (load_backend(network, name).infer(batch) for name in ("onnxruntime-cuda", "onnxruntime"))
+        np.testing.assert_allclose(*(each["distances"] for each in outputs), rtol=1e-3)

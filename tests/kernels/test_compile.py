@@ -1,0 +1,78 @@
+"""The Triton kernels as machine code for each GPU that carts and benchmarks use. None of this needs a GPU."""
+
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_infer.kernels.cuda.compiler import compile_launch
+from edge_infer.kernels.cuda.driver import CudaError
+from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.plan import Buffer, Target
+from edge_infer.kernels.subspace_vote import SubspaceHead
+from tests.heads import subspace_weights
+
+triton = pytest.importorskip("triton")
+
+TARGETS = {
+    "RTX A6000": Target(86, 84, 101_376),
+    "Jetson AGX Orin": Target(87, 16, 166_912),
+    "RTX 4090": Target(89, 128, 101_376),
+    "H100": Target(90, 132, 232_448),
+}
+
+
+@cache
+def head(kind, dtype):
+    if kind == "vote":
+        return SubspaceHead(*subspace_weights(30, 1000, 512, 64, 3), dtype=dtype)
+    variants = {"normalise": True, "background": (np.ones(1536), np.eye(1536))} if kind == "variants" else {}
+    return MahalanobisHead(np.ones((15, 1536)), np.eye(1536), dtype=dtype, **variants)
+
+
+def spilled_bytes(binary, tmp_path):
+    (tmp_path / "kernel.cubin").write_bytes(binary.cubin)
+    reader = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
+    usage = subprocess.check_output([reader, "-res-usage", tmp_path / "kernel.cubin"], text=True)
+    return sum(map(int, re.search(r"STACK:(\d+) .*LOCAL:(\d+)", usage).groups()))
+
+
+@pytest.mark.parametrize("gpu", TARGETS)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("kind", ["mahalanobis", "variants", "vote"])
+def test_two_launches_fill_the_gpu_and_spill_nothing(kind, dtype, gpu, tmp_path):
+    target = TARGETS[gpu]
+    for batch in (1, 16, 256, 4096):
+        launches = head(kind, dtype).plan(Buffer((batch, head(kind, dtype).width)), target).launches
+        assert len(launches) == 2
+        assert launches[0].programs >= target.multiprocessors
+        for launch in launches:
+            binary = compile_launch(launch, target)  # which refuses too much shared memory
+            assert spilled_bytes(binary, tmp_path) == 0, (batch, binary.name)
+            assert 0 <= binary.parameters - len(launch.arguments) <= 2
+
+
+def test_too_little_shared_memory_is_named():
+    launch = head("vote", "float32").plan(Buffer((16, 1000)), TARGETS["H100"]).launches[0]
+    with pytest.raises(CudaError, match=r"needs \d+ bytes of shared memory, and the GPU has 1024"):
+        compile_launch(launch, Target(90, 132, 1024))
+
+
+def test_compiling_needs_no_torch(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    script = """
+import sys
+sys.modules["torch"] = None
+import numpy as np
+from edge_infer.kernels.cuda.compiler import compile_launch
+from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.plan import Buffer, Target
+target = Target(87, 16, 166_912)
+plan = MahalanobisHead(np.ones((2, 9)), np.eye(9)).plan(Buffer((1, 9)), target)
+print(compile_launch(plan.launches[0], target).cubin[1:4])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "b'ELF'\n"
