@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -38,7 +39,7 @@ def splice(files: list[LabelledFile], path: Path) -> Path:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast"})
         stream.codec_context.width, stream.codec_context.height = 720, 540
         for file in files:
-            images = [cv2.resize(frame.image, (720, 540)) for frame in open_video(file.path).frames(range(2 * FPS))]
+            images = [cv2.resize(frame.image, (720, 540)) for frame in islice(open_video(file.path), 2 * FPS)]
             for index in range(2 * FPS):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(images[index % len(images)], format="gray")))
         container.mux(stream.encode(None))

@@ -14,11 +14,8 @@ def compile_engine(network: Network, head_inside: bool, library: TensorRt, gpu: 
     """The network is strongly typed, so its precision is the graph's. Only TensorRT for RTX can do without `gpu`."""
     api, check = library.api, library.check
     graph = network.head.onnx_graph(network.backbone) if head_inside else network.backbone
-    with gpu.current() if gpu else nullcontext():
-        try:
-            builder = api.Builder(library.logger)
-        except TypeError as error:  # how its bindings report a builder that could not start
-            raise BackendError("TensorRT cannot start; check that its CUDA version suits the driver") from error
+    with gpu.current() if gpu else nullcontext(), library.trying("build here; its CUDA version must suit the driver"):
+        builder = api.Builder(library.logger)
         flags = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
         layers = check(builder.create_network(flags), "make a network")
         parser = api.OnnxParser(layers, library.logger)

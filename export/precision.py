@@ -109,7 +109,7 @@ class _Rewriter:
             follows = node.op_type in _FOLLOWERS and any(self._is_half.get(name) for name in node.input)
             half = node.op_type in _PRODUCTS or follows
             if self._int8 and self._is_wide_convolution(node):
-                node.input[:2] = self._quantise(*node.input[:2], node.output[0])
+                node.input[:2] = self._quantise(node.input[0], node.input[1], node.output[0])
             node.input[:] = [self._convert(name, half) for name in node.input]
             self._nodes.append(node)
             for at, name in enumerate(node.output):

@@ -52,7 +52,15 @@ def padded(array: NDArray[Any], *multiples: int) -> NDArray[Any]:
 
 
 @triton.jit
-def _inputs(starts, at, limit, centre, gain, WIDTH: tl.constexpr, CENTRED: tl.constexpr):
+def _inputs(
+    starts: tl.tensor,
+    at: tl.tensor,
+    limit: tl.tensor,
+    centre: tl.tensor,
+    gain: tl.tensor,
+    WIDTH: tl.constexpr,
+    CENTRED: tl.constexpr,
+) -> tl.tensor:
     values = tl.load(starts + at, (at < WIDTH) & (at < limit), 0.0)
     if CENTRED:
         values = values.to(tl.float32) * gain - tl.load(centre + at, (at < WIDTH) & (at < limit), 0.0)
@@ -61,11 +69,11 @@ def _inputs(starts, at, limit, centre, gain, WIDTH: tl.constexpr, CENTRED: tl.co
 
 @triton.jit
 def product(
-    rows,
-    weights,
-    limit,
-    centre,
-    gains,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    limit: tl.tensor,
+    centre: tl.tensor,
+    gains: tl.tensor,
     WIDTH: tl.constexpr,
     CENTRED: tl.constexpr,
     ROWS: tl.constexpr,
@@ -73,7 +81,7 @@ def product(
     DEPTH: tl.constexpr,
     SLICES: tl.constexpr,
     PRECISION: tl.constexpr,
-):
+) -> tl.tensor:
     """Float32 sums (ROWS, OUTPUTS) over the first `limit` features, which is a multiple of 16.
 
     `rows` (ROWS,) and `weights` (OUTPUTS,) point to where each starts. If CENTRED, a row is first multiplied by its

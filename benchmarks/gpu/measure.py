@@ -7,6 +7,7 @@ import fcntl
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,8 +25,8 @@ from edge_infer.kernels.plan import Buffer
 
 ROUNDS, RUNS = 6, 25
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2}
-# Quickest to compile first, so that a case that runs out of time still has a compiled peer.
-MODES = ("default", "max-autotune-no-cudagraphs")
+# Quickest to compile first, so that a case that runs out of time still has peers. None is eager.
+MODES = (None, "default", "max-autotune-no-cudagraphs")
 
 
 @contextmanager
@@ -99,18 +100,23 @@ def main(name: str) -> None:
         replays["ours"], errors["ours"] = capture_ours(contest, features, stream)
         if not errors["ours"] <= TOLERANCE[dtype]:
             sys.exit(f"our result is off by {errors['ours']:.2g}, so it was not timed")
-        for form, peer in contest.peers.items():
-            label = f"eager, {form}"
-            replays[label], errors[label] = capture_peer(peer, contest, features)
+    failures = {}
     for mode in MODES:
         with gpu_lock(fcntl.LOCK_SH):
             for form, peer in contest.peers.items():
-                label, compiled = f"torch.compile {mode}, {form}", torch.compile(peer, mode=mode, dynamic=False)
-                replays[label], errors[label] = capture_peer(compiled, contest, features)
+                label = f"torch.compile {mode}, {form}" if mode else f"eager, {form}"
+                try:
+                    compiled = torch.compile(peer, mode=mode, dynamic=False) if mode else peer
+                    replays[label], errors[label] = capture_peer(compiled, contest, features)
+                except Exception as error:  # the other peers are still worth timing
+                    failures[label] = type(error).__name__
+                    traceback.print_exc()
             torch.cuda.synchronize()
         with gpu_lock(fcntl.LOCK_EX):
             times_ms = time_all(replays)
         print(json.dumps(summarise(times_ms, errors) | {"versions": {"torch": torch.__version__}}))
+    if failures:
+        sys.exit(f"these peers failed: {failures}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from edge_infer.backends.base import Network
 from edge_infer.backends.cuda_graph import LARGEST_BATCH
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import EngineMissingError
-from edge_infer.kernels.cuda.compiler import compile_launch
+from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.driver import CudaError, Gpu
 from edge_infer.kernels.plan import Buffer
 from edge_infer.model_folder import ENGINES
@@ -43,8 +43,8 @@ def fused_head_obstacle(network: Network, gpu: Gpu | None) -> str | None:
         return "Triton is not installed"
     if gpu:
         try:
-            for launch in network.head.plan(Buffer((1, network.head.width)), gpu.target).launches:
-                compile_launch(launch, gpu.target)
+            # Loaded too, since a driver can refuse code from a newer assembler than it knows.
+            Program(gpu, network.head.plan(Buffer((1, network.head.width)), gpu.target))
         except (CudaError, ImportError) as error:
             return str(error)
     return None

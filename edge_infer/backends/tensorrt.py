@@ -10,10 +10,28 @@ from edge_infer import cache
 from edge_infer.backends.base import Network, gpu_errors
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.engines import PROFILES, Engine, build_command, engine_cache, find_engine
-from edge_infer.backends.tensorrt_library import load_tensorrt
+from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
 from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
+from edge_infer.kernels.cuda.streams import Stream
+
+
+class _Context:
+    """Queues the engine at one batch size. TensorRT's context must go before all that it was given."""
+
+    def __init__(self, library: TensorRt, stream: Stream, context: Any, *given: object) -> None:
+        self._library, self._stream, self.context, self.given = library, stream, context, [*given]
+
+    def __call__(self) -> None:
+        with self._stream.gpu.current():
+            self._library.check(self.context.execute_async_v3(self._stream.address), "run the engine")
+
+    def __del__(self) -> None:
+        with suppress(Exception), self._stream.gpu.current():  # as in Resource
+            self.context = None
+            while self.given:
+                self.given.pop()
 
 
 class TensorRtBackend(CudaGraphBackend):
@@ -26,43 +44,45 @@ class TensorRtBackend(CudaGraphBackend):
             self._library = library = load_tensorrt()
             engine = engine or find_engine(network, library, gpu)
             self._start(network, threads, gpu, engine.head_inside)
-            with gpu.current():
+            self._kernels_key = f"{engine.key}-sm{gpu.target.capability}"
+            with gpu.current(), library.trying("start"):
                 self._runtime = library.api.Runtime(library.logger)
                 try:
                     self._engine = library.check(self._runtime.deserialize_cuda_engine(engine.content), "load it")
                 except BackendError as error:
-                    fix = f"run: {build_command(network)}"
-                    raise EngineMissingError(f"the engine is stale: {error}; {fix}") from error
-            self._kernels_key = f"{engine.key}-sm{gpu.target.capability}"
+                    raise EngineMissingError(f"the engine is stale: {error}; run: {build_command(network)}") from error
 
     def _bind_backbone(self, pixels: DeviceArray, results: dict[str, DeviceArray]) -> Callable[[], None]:
         # A graph keeps a context's shapes and memory, so each batch size has a context of its own.
-        check, stream, gpu = self._library.check, self._stream, self._stream.gpu
-        profile = next(number for number, (_, _, most) in enumerate(PROFILES) if pixels.shape[0] <= most)
-        with gpu.current():
+        library, stream = self._library, self._stream
+        with stream.gpu.current(), library.trying(f"ready the engine for a batch of {pixels.shape[0]}"):
             settings, kernels = self._context_settings()
-            context = check(self._engine.create_execution_context(settings), "make a context")
-            check(context.set_optimization_profile_async(profile, stream.address), "choose a profile")
-            check(context.set_input_shape("pixels", pixels.shape), f"take pixels of shape {pixels.shape}")
-            for name, array in {"pixels": pixels, **results}.items():
-                if (shape := tuple(context.get_tensor_shape(name))) != array.shape:
-                    raise BackendError(f"the engine's {name} has shape {shape}; expected {array.shape}")
-                check(context.set_tensor_address(name, array.address), f"place {name}")
-            workspace = DeviceArray(gpu, (context.update_device_memory_size_for_shapes(),), np.uint8)
-            context.set_device_memory(workspace.address, workspace.size_bytes)
-            check(context.execute_async_v3(stream.address), "run the engine")
+            made = library.check(self._engine.create_execution_context(settings), "make a context")
+            enqueue = _Context(library, stream, made, self._runtime, self._engine, kernels, settings)
+            enqueue.given.append(self._place(made, pixels, results))
+            enqueue()
             stream.synchronise()
             if kernels:
-                check(context.is_stream_capturable(stream.address), "run this engine in a CUDA graph")
+                library.check(made.is_stream_capturable(stream.address), "run this engine in a CUDA graph")
                 with suppress(OSError):  # with no cache to write to, the next load compiles them again
-                    compiled = bytes(check(kernels.serialize(), "save its kernels"))
+                    compiled = bytes(library.check(kernels.serialize(), "save its kernels"))
                     cache.store(engine_cache(), self._kernels_key, ".kernels", compiled)
-
-        def enqueue(_kept: object = (workspace, settings, kernels)) -> None:
-            with gpu.current():
-                check(context.execute_async_v3(stream.address), "run the engine")
-
         return enqueue
+
+    def _place(self, context: Any, pixels: DeviceArray, results: dict[str, DeviceArray]) -> DeviceArray:
+        """Give a context its shapes and addresses. Returns its working memory."""
+        check = self._library.check
+        profile = next(number for number, (_, _, most) in enumerate(PROFILES) if pixels.shape[0] <= most)
+        check(context.set_optimization_profile_async(profile, self._stream.address), "choose a profile")
+        check(context.set_input_shape("pixels", pixels.shape), f"take pixels of shape {pixels.shape}")
+        for name, array in {"pixels": pixels, **results}.items():
+            if (shape := tuple(context.get_tensor_shape(name))) != array.shape:
+                raise BackendError(f"the engine's {name} has shape {shape}; expected {array.shape}")
+            check(context.set_tensor_address(name, array.address), f"place {name}")
+        workspace = DeviceArray(pixels.gpu, (context.update_device_memory_size_for_shapes(),), np.uint8)
+        context.set_device_memory(workspace.address, workspace.size_bytes)
+        self._library.check_log("take its working memory")
+        return workspace
 
     def _context_settings(self) -> tuple[Any, Any]:
         """What a context is made from, and on RTX the cache of the kernels that it compiles for this card."""

@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,13 +32,30 @@ class TensorRt:
 
         self.logger = Logger()
 
-    def check(self, result: Result | None, action: str, error: type[BackendError] = BackendError) -> Result:
+    def check(self, result: Result | None, action: str) -> Result:
         """A failed call returns None or False, and tells only the logger why."""
+        if result is None or result is False:
+            raise self._failure(action)
+        self._errors.clear()
+        return result
+
+    def check_log(self, action: str) -> None:
+        """For a call that has no status at all."""
+        self.check(not self._errors, action)
+
+    @contextmanager
+    def trying(self, action: str) -> Iterator[None]:
+        """Some of its bindings raise: TypeError for an object that could not be made, and others for a False."""
+        try:
+            yield
+        except (RuntimeError, TypeError, ValueError) as error:
+            self._errors.append(" ".join(str(error).split()))
+            raise self._failure(action) from error
+
+    def _failure(self, action: str) -> BackendError:
         causes = " ".join(self._errors)
         self._errors.clear()
-        if result is None or result is False:
-            raise error(f"TensorRT cannot {action}" + (f" ({causes})" if causes else ""))
-        return result
+        return BackendError(f"TensorRT cannot {action}" + (f" ({causes})" if causes else ""))
 
 
 @cache

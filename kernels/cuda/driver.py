@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
@@ -67,6 +68,7 @@ class Gpu:
 
     def __init__(self, ordinal: int) -> None:
         self._device = call("cuDeviceGet", ordinal)
+        self.capturing = threading.Lock()  # waiting for the whole device would break a capture
         self.name: str = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
         self.memory_bytes: int = call("cuDeviceTotalMem", self._device)
         self.target = Target(
@@ -86,6 +88,10 @@ class Gpu:
     def call(self, name: str, *arguments: Any) -> Any:
         with self.current():
             return call(name, *arguments)
+
+    def synchronise(self) -> None:
+        with self.capturing:
+            self.call("cuCtxSynchronize")
 
     @cached_property
     def _context(self) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from edge_infer.kernels.cuda.driver import Gpu, Resource, bindings, call, open_gpu
+from edge_infer.kernels.cuda.driver import CudaError, Gpu, Resource, bindings, call, open_gpu
 from edge_infer.kernels.cuda.streams import Stream
 
 
@@ -72,15 +72,22 @@ class Borrowed:
         packed = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(self.shape))]
         self.strides = tuple(self._interface.get("strides") or packed)
         self.contiguous = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True))
-        which = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        self.gpu = open_gpu(int(call("cuPointerGetAttribute", which, self.address)) if self.address else 0)
+        self.gpu = open_gpu(_ordinal_of(self.address) if self.address else 0)
 
     def await_producer(self, stream: Stream, caller_chose_stream: bool = False) -> None:
         """Make `stream` wait for whatever is still writing the array."""
         if (producer := self._interface.get("stream")) is not None:
             stream.wait_for(Stream(self.gpu, producer))
         elif self._interface["version"] < 3 and not caller_chose_stream:
-            self.gpu.call("cuCtxSynchronize")  # torch's interface does not say which stream it uses
+            self.gpu.synchronise()  # torch's interface does not say which stream it uses
+
+
+def _ordinal_of(address: int) -> int:
+    which = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    try:
+        return int(call("cuPointerGetAttribute", which, address))
+    except CudaError:  # this thread may have no context. Any will do, but starting one takes memory on its GPU.
+        return int(open_gpu(0).call("cuPointerGetAttribute", which, address))
 
 
 def to_host(array: CudaArray | NDArray[Any]) -> NDArray[Any]:

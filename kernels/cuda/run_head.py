@@ -40,7 +40,7 @@ def run_head(head: Head, features: CudaArray, stream: int | None = None) -> dict
             ready = _Ready(buffer, Program(gpu, plan, [buffer, *plan.outputs.values()]))
         programs[key] = ready
         if len(programs) > _KEPT_PROGRAMS:
-            gpu.call("cuCtxSynchronize")  # its kernels may still be running
+            gpu.synchronise()  # its kernels may still be running
             del programs[next(iter(programs))]
 
     buffers = ready.program.plan.outputs

@@ -60,14 +60,16 @@ class Graph(Resource):
         enqueue()  # libraries load code and allocate on their first run, which a capture does not allow
         stream.synchronise()
         # The other modes fail the capture when a host's thread, or the garbage collector, frees memory meanwhile.
-        gpu.call("cuStreamBeginCapture", stream.handle, bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
-            enqueue()
-        except BaseException:
-            with suppress(CudaError):  # the first error is the cause
-                gpu.call("cuGraphDestroy", gpu.call("cuStreamEndCapture", stream.handle))
-            raise
-        recorded = Resource(gpu, gpu.call("cuStreamEndCapture", stream.handle), "cuGraphDestroy")
+        mode = bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with gpu.capturing:
+            gpu.call("cuStreamBeginCapture", stream.handle, mode)
+            try:
+                enqueue()
+            except BaseException:
+                with suppress(CudaError):  # the first error is the cause
+                    gpu.call("cuGraphDestroy", gpu.call("cuStreamEndCapture", stream.handle))
+                raise
+            recorded = Resource(gpu, gpu.call("cuStreamEndCapture", stream.handle), "cuGraphDestroy")
         super().__init__(gpu, gpu.call("cuGraphInstantiate", recorded.handle, 0), "cuGraphExecDestroy")
 
     def launch(self, stream: Stream) -> None:

@@ -18,4 +18,5 @@ def unit_rows(features: NDArray[Any]) -> NDArray[np.float64]:
     """A row of zeros has no direction, and becomes NaN."""
     rows = features.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        return rows / np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
+        rows /= np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
+    return rows

@@ -18,13 +18,13 @@ from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
 @triton.jit
 def _whiten_and_square(
-    features,
-    whitening,
-    centres,
-    means,
-    partials,
-    batch,
-    gain,
+    features: tl.tensor,
+    whitening: tl.tensor,
+    centres: tl.tensor,
+    means: tl.tensor,
+    partials: tl.tensor,
+    batch: tl.tensor,
+    gain: tl.tensor,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     CLASSES: tl.constexpr,
@@ -36,7 +36,7 @@ def _whiten_and_square(
     DEPTH: tl.constexpr,
     SLICES: tl.constexpr,
     PRECISION: tl.constexpr,
-):
+) -> None:
     TILES: tl.constexpr = (WIDTH + OUTPUTS - 1) // OUTPUTS
     row_blocks = tl.cdiv(batch, ROWS)
     piece = tl.program_id(0) // row_blocks
@@ -82,15 +82,15 @@ def _whiten_and_square(
 
 @triton.jit
 def _find_nearest(
-    partials,
-    distances,
-    scores,
-    nearest,
+    partials: tl.tensor,
+    distances: tl.tensor,
+    scores: tl.tensor,
+    nearest: tl.tensor,
     PIECES: tl.constexpr,
     CLASSES: tl.constexpr,
     PIECE_BLOCK: tl.constexpr,
     CLASS_BLOCK: tl.constexpr,
-):
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     partials += row * (PIECES * CLASSES)
     lowest = tl.full((CLASS_BLOCK,), float("inf"), tl.float32)

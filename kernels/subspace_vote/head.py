@@ -49,7 +49,7 @@ class SubspaceHead(Head):
         check_shape("prototypes", prototypes, count, "classes", second.shape[1])
         self._subspaces = Subspaces(first, first_bias, second, second_bias)
         self._prototypes, self._squared = prototypes, squared
-        self.outputs = dict.fromkeys(("soft", "hard"), prototypes.shape[1])
+        self.outputs = {"soft": prototypes.shape[1], "hard": prototypes.shape[1]}
 
     def reference(self, features: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         return vote(embed(features, self._subspaces), self._prototypes, self._squared)

@@ -20,12 +20,12 @@ _COLUMNS = 64  # of an embedding, that one program gives
 
 @triton.jit
 def _project(
-    features,
-    first,
-    biases,
-    second,
-    partials,
-    batch,
+    features: tl.tensor,
+    first: tl.tensor,
+    biases: tl.tensor,
+    second: tl.tensor,
+    partials: tl.tensor,
+    batch: tl.tensor,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
     SUBSPACES: tl.constexpr,
@@ -38,7 +38,7 @@ def _project(
     DEPTH: tl.constexpr,
     SLICES: tl.constexpr,
     PRECISION: tl.constexpr,
-):
+) -> None:
     # Programs that run together share weights, so each weight leaves main memory once.
     row_blocks = tl.cdiv(batch, ROWS)
     share = tl.program_id(0) // row_blocks
@@ -66,10 +66,10 @@ def _project(
 
 @triton.jit
 def _vote(
-    partials,
-    prototypes,
-    soft,
-    hard,
+    partials: tl.tensor,
+    prototypes: tl.tensor,
+    soft: tl.tensor,
+    hard: tl.tensor,
     SUBSPACES: tl.constexpr,
     EMBEDDING: tl.constexpr,
     CLASSES: tl.constexpr,
@@ -78,7 +78,7 @@ def _vote(
     SUBSPACE_BLOCK: tl.constexpr,
     CLASS_BLOCK: tl.constexpr,
     COLUMNS: tl.constexpr,
-):
+) -> None:
     row = tl.program_id(0).to(tl.int64)
     partials += row * (PIECES * SUBSPACES * EMBEDDING)
     classes = tl.arange(0, CLASS_BLOCK)

@@ -17,6 +17,8 @@ from tests.heads import subspace_weights
 from tests.scans import cli, without
 
 api = pytest.importorskip("tensorrt_rtx")
+# On RTX the timing cache does nothing. It is kept so that these tests cover the calls that other versions need.
+pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
 
 
 @pytest.fixture(scope="module")

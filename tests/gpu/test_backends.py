@@ -4,6 +4,7 @@ import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from edge_infer.export import build
 from edge_infer.export.stand_in import write_stand_in
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.onnx_builder import FLOAT, UINT8, GraphBuilder
 from edge_infer.kernels.plan import Buffer, Launch, Plan
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
@@ -85,8 +87,13 @@ def test_each_batch_size_must_reproduce_the_probes(gpu):
 
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
-    """B0 on small pictures."""
-    write_stand_in(folder := tmp_path_factory.mktemp("stand-in") / "model", "b0", size_px=32)
+    """A backbone of one layer, with few features, since the interpreter is slow."""
+    graph = GraphBuilder()
+    pixels = graph.apply("Cast", graph.input("pixels", (1, 32, 32), UINT8), to=FLOAT)
+    maps = graph.apply("Conv", pixels, graph.constant(np.random.default_rng(0).normal(size=(12, 1, 32, 32))))
+    graph.output("features", graph.apply("Flatten", maps), 12)
+    with patch("edge_infer.export.stand_in.untrained_efficientnet", return_value=graph.serialise()):
+        write_stand_in(folder := tmp_path_factory.mktemp("stand-in") / "model", "b0", size_px=32)
     return folder
 
 
