@@ -1,4 +1,4 @@
-"""Echo view naming and rejection. Research software, not a cleared medical device."""
+"""Echo view rejection and few-shot chest X-ray. Research software, not a cleared medical device."""
 
 import importlib
 import os
@@ -15,6 +15,8 @@ __all__ = [
     "FrameResult",
     "InputError",
     "ViewClassifier",
+    "XrayClassifier",
+    "XrayResult",
     "open_video",
 ]
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from edge_infer.sources import Frame, open_video
     from edge_infer.views.classifier import ViewClassifier
     from edge_infer.views.results import ClipResult, FrameResult
+    from edge_infer.xray.classifier import XrayClassifier
+    from edge_infer.xray.results import XrayResult
 
 # Imported on first use, so that the command line can set thread counts before NumPy loads.
 _HOMES = {
@@ -32,6 +36,8 @@ _HOMES = {
     "FrameResult": "views.results",
     "InputError": "errors",
     "ViewClassifier": "views.classifier",
+    "XrayClassifier": "xray.classifier",
+    "XrayResult": "xray.results",
     "open_video": "sources",
 }
 

@@ -19,8 +19,8 @@ class InputError(EdgeInferError):
         return f"{self.source}: {self.cause}"
 
 
-class NotUltrasoundError(InputError):
-    """A sound DICOM file that holds something else: another modality, a report or an index."""
+class OtherModalityError(InputError):
+    """A sound file that holds something else than the job needs: another modality, a report or an index."""
 
 
 class UsageError(EdgeInferError, ValueError):

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from edge_infer import nih
 from edge_infer.errors import UsageError
+from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import list_scans
 
 _SPLITS = {
@@ -28,15 +30,33 @@ class LabelledFile:
     split: str | None = None  # train, val, calibration or test
 
 
-def read_labels(data: Path) -> list[LabelledFile]:
-    """Read a folder that holds a folder for each class, or a table with `path` and `label` columns."""
-    if not data.exists():
-        raise UsageError(f"{data}: does not exist")
-    files = _read_folders(data) if data.is_dir() else _read_table(data)
+def read_labels(data: Path, progress: Progress = SILENT) -> list[LabelledFile]:
+    """Read a folder that holds a folder for each class, a table with `path` and `label` columns, or NIH's table."""
+    table = find_table(data)
+    files = _read_table(table, ("path", "label"), progress) if table else _read_folders(data)
     if not files:
         raise UsageError(f"{data}: lists no scans; expected a folder for each class, or a table with rows")
     _refuse_near_twins(data, (file.label for file in files))
     return files
+
+
+def read_unlabelled(data: Path) -> list[LabelledFile]:
+    """Every scan below a folder, or in a table with a `path` column."""
+    if table := find_table(data):
+        files = _read_table(table, ("path",), SILENT)
+    else:
+        files = [LabelledFile(path, "") for path in list_scans(data).scans]
+    if not files:
+        raise UsageError(f"{data}: lists no scans")
+    return files
+
+
+def find_table(data: Path) -> Path | None:
+    """`data` itself, or the table in that folder. Passing over one would lose its patients without a word."""
+    if not data.exists():
+        raise UsageError(f"{data}: does not exist")
+    candidates = [data / name for name in ("labels.csv", *nih.TABLE_NAMES)] if data.is_dir() else [data]
+    return next((path for path in candidates if path.exists()), None)
 
 
 def _clean(text: str) -> str:
@@ -44,9 +64,6 @@ def _clean(text: str) -> str:
 
 
 def _read_folders(root: Path) -> list[LabelledFile]:
-    # Passing over such a table would lose its patients and its test split without a word.
-    if (table := root / "labels.csv").is_file():
-        return _read_table(table)
     files, scans = [], list_scans(root).scans
     for path in scans:
         folders = path.relative_to(root).parts[:-1]
@@ -62,12 +79,14 @@ def _read_folders(root: Path) -> list[LabelledFile]:
     return files
 
 
-def _read_table(table: Path) -> list[LabelledFile]:
+def _read_table(table: Path, required: tuple[str, ...], progress: Progress) -> list[LabelledFile]:
     try:
         lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-        header, rows = _find_header(table, lines)
+        header, rows = _find_header(table, lines, required)
     except (UnicodeDecodeError, csv.Error) as error:
         raise UsageError(f"{table}: is not UTF-8 CSV; save it as 'CSV UTF-8' ({error})") from error
+    if set(nih.COLUMNS) <= set(header):
+        return _read_nih(table, [dict(zip(header, cells, strict=False)) for _, cells in rows], progress)
     _check_header(table, header, [cells for _, cells in rows])
     files = []
     for line, cells in rows:
@@ -75,17 +94,33 @@ def _read_table(table: Path) -> list[LabelledFile]:
             where = f"{table}, line {line}"
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise UsageError(f"{where}: has {len(cells)} cells under {len(header)} headings")
-            files.append(_read_row(where, table.parent, dict(zip(header, cells, strict=False))))
+            files.append(_read_row(where, table.parent, dict(zip(header, cells, strict=False)), required))
     return files
 
 
-def _find_header(table: Path, lines: list[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _read_nih(table: Path, rows: list[dict[str, str]], progress: Progress) -> list[LabelledFile]:
+    """The rows with one finding. Many users hold only some of NIH's twelve archives, so absent images are counted."""
+    images = nih.find_images(table.parent)
+    cells = [[_clean(row.get(column, "")) for column in nih.COLUMNS] for row in rows]
+    single = [(name, label, patient) for name, label, patient in cells if name and label and "|" not in label]
+    files = [
+        LabelledFile(images[name], label.replace("Pleural Thickening", "Pleural_Thickening"), patient or None)
+        for name, label, patient in single
+        if name in images
+    ]
+    progress.note(f"{table.name}: {len(single)} rows have one finding, and {len(files)} of their images are here.")
+    return files
+
+
+def _find_header(
+    table: Path, lines: list[str], required: tuple[str, ...]
+) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The headings in lower case, and the rows below them with their line numbers."""
     for start, line in enumerate(lines[:20]):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             header = [_clean(cell).lower() for cell in cells]
-            if "path" in header and "label" in header:
+            if set(required) <= set(header) or set(nih.COLUMNS) <= set(header):
                 reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
                 rows = [(start + 1 + reader.line_num, cells) for cells in reader]
                 for end, cells in rows:
@@ -93,7 +128,7 @@ def _find_header(table: Path, lines: list[str]) -> tuple[list[str], list[tuple[i
                     if any(part.count(delimiter) >= len(header) - 1 for cell in cells for part in cell.split("\n")[1:]):
                         raise UsageError(f"{table}, line {end}: a quote opened above swallows the rows up to here")
                 return header, rows
-    raise UsageError(f"{table}: has no header row with the columns 'path' and 'label'")
+    raise UsageError(f"{table}: has no header row with the columns {' and '.join(map(repr, required))}")
 
 
 def _check_header(table: Path, header: list[str], rows: list[list[str]]) -> None:
@@ -111,10 +146,10 @@ def _check_header(table: Path, header: list[str], rows: list[list[str]]) -> None
             )
 
 
-def _read_row(where: str, folder: Path, row: dict[str, str]) -> LabelledFile:
+def _read_row(where: str, folder: Path, row: dict[str, str], required: tuple[str, ...]) -> LabelledFile:
     name = row.get("path", "").strip().replace("\\", "/")
     label, patient, split = (_clean(row.get(column, "")) for column in _COLUMNS[1:])
-    if not name or not label:
+    if not name or ("label" in required and not label):
         raise UsageError(f"{where}: has no {'label' if name else 'path'}")
     if not (folder / name).is_file():
         raise UsageError(f"{where}: {name!r} is not a file; paths are relative to the table")

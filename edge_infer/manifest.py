@@ -6,11 +6,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edge_infer import preprocess
-from edge_infer.errors import ModelError
+from edge_infer.errors import ModelError, UsageError
+from edge_infer.xray import preprocess as film_preprocess
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_PREPROCESSING = {"views": preprocess.METHOD, "xray": film_preprocess.METHOD}  # by task
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,16 @@ class Scorer:
 
 
 @dataclass(frozen=True)
+class Vote:
+    squared: bool  # the distance to a prototype
+    rule: str
+
+    def __post_init__(self) -> None:
+        if self.rule not in ("soft", "hard"):
+            raise UsageError(f"the vote is {self.rule!r}; expected soft or hard")
+
+
+@dataclass(frozen=True)
 class Manifest:
     classes: list[str]
     preprocessing: Preprocessing
@@ -40,6 +54,8 @@ class Manifest:
     notice: str | None = None  # shown on each run
     task: str = "views"
     precision: str = "fp32"
+    vote: Vote | None = None  # of a chest model
+    probe_votes: list[list[float]] | None = None  # the soft vote on each probe, once it has classes
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by file name
     format_version: int = FORMAT_VERSION
 
@@ -63,6 +79,7 @@ class Manifest:
             parts = {
                 "preprocessing": Preprocessing(**fields["preprocessing"]),
                 "scorer": Scorer(**fields["scorer"]),
+                "vote": Vote(**fields["vote"]) if fields["task"] == "xray" else None,
             }
             manifest = Manifest(**fields | parts)
             manifest._check(folder)
@@ -72,11 +89,11 @@ class Manifest:
 
     def _check(self, folder: Path) -> None:
         for what, found, known in (
-            ("task", self.task, "views"),
-            ("preprocessing", self.preprocessing.method, preprocess.METHOD),
-            ("scorer", self.scorer.name, "mahalanobis"),
+            ("task", self.task, _PREPROCESSING),
+            ("preprocessing", self.preprocessing.method, [_PREPROCESSING.get(self.task)]),
+            ("scorer", self.scorer.name, ["mahalanobis"]),
         ):
-            if found != known:
+            if found not in known:
                 raise ModelError(f"{folder}: needs the {what} {found!r}; upgrade edge-infer")
         if not all(0 < value < math.inf for value in (self.scorer.threshold, self.scorer.temperature)):
             raise ValueError("the threshold and the temperature must be positive numbers")
@@ -84,3 +101,9 @@ class Manifest:
             raise ValueError("the classes must be a list of names")
         if not self.probe_scores or not all(math.isfinite(score) for score in self.probe_scores):
             raise ValueError("the probe scores must be numbers")
+        if (
+            self.vote
+            and self.classes
+            and np.shape(np.array(self.probe_votes, float)) != (len(self.probe_scores), len(self.classes))
+        ):
+            raise ValueError("there must be a vote for each probe and class")

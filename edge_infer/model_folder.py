@@ -15,13 +15,17 @@ from edge_infer.arrays import Floats, Picture
 from edge_infer.backends.base import Network
 from edge_infer.errors import ModelError
 from edge_infer.fitting.gaussians import Gaussians
+from edge_infer.kernels.head import Head, JoinedHead
 from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.manifest import MANIFEST, Manifest
+from edge_infer.xray.ensemble import Ensemble
 
 BACKBONE = "backbone.onnx"
 HEAD = "head.safetensors"
 ENGINES = "engines"  # a folder that is outside the hashes
 MODEL_FILES = (MANIFEST, BACKBONE, HEAD, ENGINES)
+_KINDS = {"views": "an echo model, for `run --video`", "xray": "a chest model, for `run --images`"}
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,33 @@ class ModelFolder:
     global_gaussian: Gaussians = field(repr=False)  # one class that holds every frame
     score_quantiles: Floats = field(repr=False)  # (101,) percentiles of the calibration patients' scores
     probes: Picture = field(repr=False)  # (count, size, size) synthetic inputs to the backbone
+    ensemble: Ensemble | None = field(default=None, repr=False)  # of a chest model, whose one Gaussian is the gate
     folder: Path | None = None  # where it was read from
 
     def network(self) -> Network:
-        head = MahalanobisHead(self.gaussians.means, self.gaussians.whitening)
-        return Network(self.backbone, head, self.probes, self.manifest.probe_scores, self.folder)
+        head: Head = MahalanobisHead(self.gaussians.means, self.gaussians.whitening)
+        if self.ensemble and self.manifest.vote and len(self.ensemble.counts):
+            squared = self.manifest.vote.squared
+            head = JoinedHead(head, SubspaceHead(*self.ensemble.subspaces, self.ensemble.prototypes, squared=squared))
+        manifest = self.manifest
+        return Network(self.backbone, head, self.probes, manifest.probe_scores, self.folder, manifest.probe_votes)
+
+    def with_new_probes(self) -> "ModelFolder":
+        """The model with what its head now makes of the probes, by the float64 reference."""
+        from edge_infer.backends.onnx_runtime import Session
+
+        outputs = self.network().head.reference(Session(self.backbone, threads=1)(self.probes[:, None]))
+        scores, votes = (
+            outputs["distances"].min(axis=1).tolist(),
+            outputs["soft"].tolist() if "soft" in outputs else None,
+        )
+        return replace(self, manifest=replace(self.manifest, probe_scores=scores, probe_votes=votes))
 
     def write(self, folder: Path, force: bool = False) -> None:
         tensors = {"calibration.quantiles": self.score_quantiles, "probes": self.probes}
-        tensors |= _pack("classes", self.gaussians) | _pack("global", self.global_gaussian)
+        tensors |= _pack("global", self.global_gaussian)
+        tensors |= self.ensemble.pack() if self.ensemble else _pack("classes", self.gaussians)
+        tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
         files = {BACKBONE: self.backbone, HEAD: safetensors.numpy.save(tensors)}
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         files[MANIFEST] = replace(self.manifest, files=hashes).to_json().encode()
@@ -51,9 +73,12 @@ class ModelFolder:
                 atomic.write_file(draft / name, content)
 
     @staticmethod
-    def open(path: str | PathLike[str] | None) -> "ModelFolder":
-        """The model at `path`, or the starter model."""
-        return ModelFolder.read(starter.VIEWS if path is None else Path(path))
+    def open(path: str | PathLike[str] | None, task: str | None = None) -> "ModelFolder":
+        """The model at `path`, or a starter model. With `task`, a model of the other task is refused."""
+        model = ModelFolder.read(Path(path) if path is not None else starter.XRAY if task == "xray" else starter.VIEWS)
+        if task and model.manifest.task != task:
+            raise ModelError(f"{path}: is {_KINDS[model.manifest.task]}, and this needs {_KINDS[task]}")
+        return model
 
     @staticmethod
     def read(folder: Path) -> "ModelFolder":
@@ -66,16 +91,17 @@ class ModelFolder:
             manifest = Manifest.read(folder)
             backbone, head = (_read_checked(folder, name, manifest) for name in (BACKBONE, HEAD))
             tensors = safetensors.numpy.load(head)
-            gaussians = _unpack("classes", tensors), _unpack("global", tensors)
+            everything, ensemble = _unpack("global", tensors), Ensemble.unpack(tensors) if manifest.vote else None
+            gaussians = everything if ensemble else _unpack("classes", tensors)
             quantiles, probes = tensors["calibration.quantiles"], tensors["probes"]
-            model = ModelFolder(manifest, backbone, *gaussians, quantiles, probes, folder)
+            model = ModelFolder(manifest, backbone, gaussians, everything, quantiles, probes, ensemble, folder)
         except OSError as error:
             raise ModelError(f"{error.filename}: {error.strerror}; copy or export the model again") from error
         except (safetensors.SafetensorError, KeyError, ValueError, AttributeError) as error:
             raise ModelError(f"{folder}: is damaged ({error!r}); copy or export the model again") from error
         size = manifest.preprocessing.size_px
         expected = (len(manifest.classes), (len(manifest.probe_scores), size, size))
-        if (len(model.gaussians.means), model.probes.shape) != expected:
+        if (len((ensemble or gaussians).counts), model.probes.shape) != expected:
             raise ModelError(f"{folder}: {MANIFEST} does not describe {HEAD}; copy or export the model again")
         return model
 

@@ -49,12 +49,18 @@ def prepare(image: Picture, size_px: int, region: Box | None = None) -> Prepared
     """Crop a grey frame (H, W) to its scan, squash that to a square, and even out its gain."""
     area = find_scan_area(image, region)
     square = _resize(area.box.crop(image), size_px)
-    shares = cv2.calcHist([square], [0], None, [256], [0, 256]).cumsum() / square.size
+    stretched = stretch_levels(square)
+    return Prepared(square if stretched is None else stretched, area, blank=stretched is None)
+
+
+def stretch_levels(image: Picture) -> Picture | None:
+    """A grey picture with all but its darkest and brightest pixels spread over the full range. None if it is blank."""
+    shares = cv2.calcHist([image], [0], None, [256], [0, 256]).cumsum() / image.size
     black, white = np.searchsorted(shares, (1 - _WHITE_QUANTILE, _WHITE_QUANTILE)).tolist()
     if white - black < _FLATTEST_SCAN:
-        return Prepared(square, area, blank=True)
+        return None
     levels = np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255).astype(np.uint8)
-    return Prepared(cv2.LUT(square, levels), area, blank=False)
+    return cv2.LUT(image, levels)
 
 
 def _resize(image: Picture, size_px: int) -> Picture:

@@ -1,4 +1,4 @@
-"""Draws ultrasound-like pictures that come from no patient, for probes and benchmarks."""
+"""Draws scans and films that come from no patient, for probes and benchmarks."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from numpy.random import Generator
 from edge_infer.arrays import Picture
 from edge_infer.preprocess import prepare
 from edge_infer.sources.levels import to_8_bits
+from edge_infer.xray.preprocess import prepare_film
 
 # Centre across, centre down, half width and half height, as shares of the picture.
 Chamber = tuple[float, float, float, float]
@@ -41,3 +42,26 @@ def draw_probes(size_px: int) -> Picture:
     rng = np.random.default_rng(0)
     scans = (draw_scan(chambers, rng) for chambers in (FOUR_CHAMBERS, TWO_CHAMBERS, ()))
     return np.stack([prepare(scan, size_px).pixels for scan in scans])
+
+
+def draw_film(rng: Generator, side: int = 256, heart: float = 0.13, fluid: float = 0.0) -> Picture:
+    """A frontal chest film (side, side), with a heart of this half width and `fluid` filling one lung's base."""
+    down, across = np.mgrid[:side, :side] / side + rng.normal(0, 0.012, (2, 1, 1))
+
+    def inside(x: float, y: float, half_width: float, half_height: float) -> Picture:
+        radius = np.hypot((across - x) / half_width, (down - y) / half_height)
+        return np.asarray(1 / (1 + np.exp(np.minimum(14 * (radius - 1), 30))))
+
+    lungs = inside(0.31, 0.47, 0.15, 0.32) * (down < 0.8 - fluid) + inside(0.69, 0.47, 0.15, 0.32)
+    lungs *= 1 - inside(0.56, 0.63, heart, 0.15)
+    ribs = np.sin(58 * (down - 1.1 * (np.abs(across - 0.5) - 0.15) ** 2)) > 0.3
+    texture = cv2.resize(rng.normal(0, 0.025, (48, 48)), (side, side), interpolation=cv2.INTER_CUBIC)
+    body = 0.55 + 0.2 * down + 0.15 * inside(0.5, 0.5, 0.05, 1) - lungs * (0.48 - 0.1 * ribs) + texture
+    return to_8_bits(body * inside(0.5, 0.7, 0.52, 0.75), 0, 1)
+
+
+def draw_film_probes(size_px: int) -> Picture:
+    """Inputs to a chest backbone (3, size, size): a plain film, one with a large heart, and one with fluid."""
+    rng = np.random.default_rng(0)
+    films = (draw_film(rng, heart=heart, fluid=fluid) for heart, fluid in ((0.13, 0), (0.22, 0), (0.13, 0.25)))
+    return np.stack([np.asarray(prepare_film(film, size_px)) for film in films])

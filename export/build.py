@@ -1,6 +1,6 @@
 """Readies a model for TensorRT on this machine: builds its engine, checks it and stores it. Needs no torch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
@@ -12,14 +12,16 @@ from edge_infer.backends.base import gpu_errors
 from edge_infer.backends.engines import SUFFIX, Engine, engine_cache, find_engine, fused_head_obstacle
 from edge_infer.backends.tensorrt import TensorRtBackend
 from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
-from edge_infer.errors import BackendError, EngineMissingError, InputError, NotUltrasoundError
+from edge_infer.errors import BackendError, EngineMissingError, InputError, OtherModalityError, UsageError
 from edge_infer.export.engine import compile_engine
 from edge_infer.export.margin import MOST_CHANGED
 from edge_infer.kernels.cuda.driver import CudaError, Gpu, open_gpu
 from edge_infer.model_folder import ENGINES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import expand_folders, open_video
+from edge_infer.sources.films import read_film
 from edge_infer.views.classifier import ViewClassifier
+from edge_infer.xray.classifier import XrayClassifier
 
 
 @dataclass
@@ -105,15 +107,15 @@ def _compare(model: ModelFolder, backend: Backend, files: list[Path], progress: 
     comparison = Comparison()
     if not files:
         return comparison
-    engine = ViewClassifier(model.manifest, backend)
-    fitted = ViewClassifier(model.manifest, load_backend(model.network(), model.manifest.fitted_by))
-    for path in files:
+    if not model.manifest.classes:
+        raise UsageError(f"{model.folder}: has no classes, so it makes no decisions to compare; enroll it first")
+    backends = (backend, load_backend(model.network(), model.manifest.fitted_by))
+    for path in progress.track(files, "Comparing", len(files)):
         try:
-            clip = open_video(path)
-            for frame in progress.track(clip, f"Comparing {path.name}", clip.frame_count_hint):
+            for ours, theirs in _decide(model, backends, path):
                 comparison.frames += 1
-                comparison.changed += engine.predict(frame).view != fitted.predict(frame).view
-        except NotUltrasoundError as error:
+                comparison.changed += ours != theirs
+        except OtherModalityError as error:
             progress.note(f"Passed over {error}")
         except InputError as error:
             comparison.errors.append(error)
@@ -123,3 +125,13 @@ def _compare(model: ModelFolder, backend: Backend, files: list[Path], progress: 
             f"allowed, so it is not cached; export the model again at a higher precision, and without --tensorrt"
         )
     return comparison
+
+
+def _decide(model: ModelFolder, backends: Iterable[Backend], path: Path) -> Iterator[list[str | None]]:
+    """For each frame of a clip, or for a film, each backend's decision."""
+    if model.ensemble:
+        image = read_film(path).image
+        yield [XrayClassifier(model.manifest, backend).predict(image).label for backend in backends]
+    else:
+        classifiers = [ViewClassifier(model.manifest, backend) for backend in backends]
+        yield from ([classifier.predict(frame).view for classifier in classifiers] for frame in open_video(path))

@@ -11,7 +11,6 @@ from edge_infer.backends import load_backend
 from edge_infer.errors import ModelError
 from edge_infer.export.margin import decide
 from edge_infer.model_folder import ModelFolder
-from edge_infer.training.network import Backbone
 
 # How far rounding alone may move a distance.
 FLOAT32_TOLERANCE = 0.002
@@ -19,7 +18,7 @@ HALF_WEIGHTS_TOLERANCE = 0.05
 
 
 def check_against_checkpoint(
-    model: ModelFolder, backbone: Backbone, inputs: Iterable[Picture], tolerance: float
+    model: ModelFolder, backbone: torch.nn.Module, inputs: Iterable[Picture], tolerance: float
 ) -> dict[str, Any]:
     """Run real frames through the runtime's backend, and through torch and the float64 reference.
 

@@ -11,12 +11,11 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from edge_infer.errors import ModelError
-from edge_infer.training.network import Backbone
 
 OPSET = 18
 
 
-def backbone_graph(backbone: Backbone, size_px: int, half_weights: bool = False) -> bytes:
+def backbone_graph(backbone: torch.nn.Module, size_px: int, half_weights: bool = False) -> bytes:
     """A graph from `pixels`, uint8 (batch, 1, size, size), to `features`, float32 (batch, width).
 
     `half_weights` stores weights as float16, for half the file. The arithmetic stays in float32.

@@ -6,30 +6,47 @@ from typing import Any
 import numpy as np
 
 from edge_infer.arrays import Floats, Integers
-from edge_infer.errors import ModelError
+from edge_infer.errors import ModelError, UsageError
+from edge_infer.export.precision import check_precision
+from edge_infer.fitting.threshold import patients_needed
 
 MOST_CHANGED = 0.05  # of the decisions
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One model's distances on held-out frames, and its own threshold."""
+    """One model's scores and nearest classes on held-out cases, and its own threshold."""
 
-    known: Floats  # (N, C)
-    unknown: Floats  # (M, C)
+    known: Floats  # (N,)
+    known_classes: Integers
+    targets: Integers
+    unknown: Floats  # (M,)
+    unknown_classes: Integers
     threshold: float
 
-    def accuracy(self, targets: Integers) -> float:
-        return float((self.known.argmin(axis=1) == targets).mean())
+    @staticmethod
+    def of_distances(known: Floats, targets: Integers, unknown: Floats, threshold: float) -> "Scored":
+        return Scored(known.min(1), known.argmin(1), targets, unknown.min(1), unknown.argmin(1), threshold)
+
+    def accuracy(self) -> float:
+        return float((self.known_classes == self.targets).mean())
 
     def auroc(self) -> float:
-        """The chance that an unknown frame scores above a known one, with ties counted as half."""
-        known, unknown = np.sort(self.known.min(axis=1)), self.unknown.min(axis=1)
-        below = np.searchsorted(known, unknown, "left") + np.searchsorted(known, unknown, "right")
+        """The chance that an unknown case scores above a known one, with ties counted as half."""
+        known = np.sort(self.known)
+        below = np.searchsorted(known, self.unknown, "left") + np.searchsorted(known, self.unknown, "right")
         return float(below.mean() / (2 * len(known)))
 
     def decisions(self) -> Integers:
-        return decide(np.concatenate([self.known, self.unknown]), self.threshold)
+        accepted = np.r_[self.known, self.unknown] <= self.threshold
+        return np.where(accepted, np.r_[self.known_classes, self.unknown_classes], -1)
+
+
+def check_settings(false_rejection_rate: float, precision: str, margin: float) -> None:
+    patients_needed(false_rejection_rate)
+    check_precision(precision)
+    if not 0 <= margin <= 1:
+        raise UsageError(f"the margin is {margin}; expected a share between 0 and 1, such as 0.01")
 
 
 def decide(distances: Floats, threshold: float) -> Integers:
@@ -37,11 +54,11 @@ def decide(distances: Floats, threshold: float) -> Integers:
     return np.where(distances.min(axis=1) <= threshold, distances.argmin(axis=1), -1)
 
 
-def check_margin(exact: Scored, lowered: Scored, targets: Integers, precision: str, margin: float) -> dict[str, Any]:
+def check_margin(exact: Scored, lowered: Scored, precision: str, margin: float) -> dict[str, Any]:
     """Both models' figures. Raises ModelError if accuracy or AUROC fell by more than `margin`."""
     changed = exact.decisions() != lowered.decisions()
     figures = {
-        "accuracy": (exact.accuracy(targets), lowered.accuracy(targets)),
+        "accuracy": (exact.accuracy(), lowered.accuracy()),
         "AUROC": (exact.auroc(), lowered.auroc()),
     }
     faults = [

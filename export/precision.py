@@ -35,6 +35,10 @@ def check_precision(precision: str) -> None:
         raise UsageError(f"the precision is {precision!r}; expected one of {', '.join(PRECISIONS)}")
 
 
+def stored_type(precision: str, half_weights: bool) -> str:
+    return {"fp16": "float16", "int8": "int8"}.get(precision, "float16" if half_weights else "float32")
+
+
 def lower_precision(graph: bytes, precision: str, pictures: Iterable[Picture]) -> bytes:
     """`graph` in float16, or with its wide convolutions in INT8 and the rest in float16.
 

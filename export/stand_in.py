@@ -34,6 +34,8 @@ def write_stand_in(
         graph, name, classes = untrained_efficientnet(backbone, size_px), f"efficientnet_{backbone}", _CLASSES
     else:
         model = ModelFolder.open(like)
+        if model.ensemble:
+            raise UsageError(f"{like}: is a chest model; export it with --precision, and time that")
         if model.manifest.precision != "fp32":
             raise UsageError(f"{like}: is {model.manifest.precision}; only an fp32 model can change its precision")
         graph, name, classes = model.backbone, model.manifest.backbone_name, len(model.manifest.classes)

@@ -15,17 +15,22 @@ from edge_infer.errors import UsageError
 from edge_infer.export.check import FLOAT32_TOLERANCE, HALF_WEIGHTS_TOLERANCE, check_against_checkpoint
 from edge_infer.export.features import Extracted, extract, real_inputs, scrambled_inputs
 from edge_infer.export.graph import backbone_graph
-from edge_infer.export.margin import Scored, check_margin
-from edge_infer.export.precision import check_precision, lower_precision
+from edge_infer.export.margin import Scored, check_margin, check_settings
+from edge_infer.export.precision import lower_precision, stored_type
 from edge_infer.export.rates import clip_rates
 from edge_infer.fitting.gaussians import fit_gaussians
 from edge_infer.fitting.temperature import fit_temperature
-from edge_infer.fitting.threshold import fit_threshold, patient_quantiles, patient_weights, patients_needed
+from edge_infer.fitting.threshold import (
+    fit_threshold,
+    note_too_few,
+    patient_quantiles,
+    patient_weights,
+)
 from edge_infer.manifest import Manifest, Preprocessing, Scorer
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.synthetic import draw_probes
-from edge_infer.training.checkpoint import RESUME_STATE, Checkpoint
+from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.samples import Sample, read_samples
 from edge_infer.training.splits import assign_splits
 
@@ -45,7 +50,9 @@ class _Fitted:
     def score(self, unknown: list[Picture]) -> Scored:
         session = Session(self.model.backbone, usable_cores())
         features = np.concatenate([session(picture[None, None]) for picture in unknown])
-        return Scored(self.distances, self.model.gaussians.distances(features), self.model.manifest.scorer.threshold)
+        model, targets = self.model, self.held_out.features.targets
+        distances = model.gaussians.distances(features)
+        return Scored.of_distances(self.distances, targets, distances, model.manifest.scorer.threshold)
 
 
 def export_views(
@@ -67,22 +74,13 @@ def export_views(
     Below fp32, the statistics and the threshold are fitted again, and accuracy and AUROC may fall by `margin`.
     """
     folder, out = Path(checkpoint), Path(out)
-    needed = patients_needed(false_rejection_rate)
-    check_precision(precision)
-    if not 0 <= margin <= 1:
-        raise UsageError(f"the margin is {margin}; expected a share between 0 and 1, such as 0.01")
+    check_settings(false_rejection_rate, precision, margin)
     atomic.check_replaceable(out, MODEL_FILES, force)
     trained = Checkpoint.read(folder)
     recipe = trained.recipe
-    network, best_epoch = trained.best_network(folder)
-    if (folder / RESUME_STATE).exists():
-        progress.note(f"Training has not finished. Exporting its best epoch so far, {best_epoch['epoch']}.")
+    network, best_epoch = trained.best_network(folder, progress)
     training, calibration, unknown = _split_data(trained, data, progress)
-    if (patients := len({sample.patient for sample in calibration})) < needed:
-        progress.note(
-            f"A false-rejection rate of {100 * false_rejection_rate:g}% takes {needed} held-out patients, and there "
-            f"are {patients}. The threshold is cross-fitted by patient, and may reject more than that."
-        )
+    note_too_few(len({sample.patient for sample in calibration}), false_rejection_rate, progress)
 
     progress.note(f"Writing {recipe.backbone} as ONNX.")
     half_weights = half_weights and precision == "fp32"
@@ -94,15 +92,13 @@ def export_views(
     tolerance = HALF_WEIGHTS_TOLERANCE if half_weights else FLOAT32_TOLERANCE
     provenance = {
         "best_epoch": best_epoch,
-        "stored_weights": {"fp32": "float16" if half_weights else "float32", "fp16": "float16"}.get(precision, "int8"),
+        "stored_weights": stored_type(precision, half_weights),
         "check": check_against_checkpoint(fitted.model, network.backbone, inputs, tolerance),
     }
     if precision != "fp32":
         exact, fitted = fitted, _fit(lowered, precision, trained, training, calibration, false_rejection_rate, progress)
         strange = list((real_inputs if unknown else scrambled_inputs)(unknown or calibration, recipe, _UNKNOWN_FRAMES))
-        cost = check_margin(
-            exact.score(strange), fitted.score(strange), exact.held_out.features.targets, precision, margin
-        )
+        cost = check_margin(exact.score(strange), fitted.score(strange), precision, margin)
         provenance["precision"] = cost | {"unknowns": "labelled" if unknown else "synthetic"}
 
     model = fitted.model
@@ -136,14 +132,13 @@ def _fit(
     distances = gaussians.distances(held_out.values)
     scores = distances.min(axis=1)
     threshold, method = fit_threshold(fitted, held_out, scores, rate)
-    probes = draw_probes(recipe.size_px)
     manifest = Manifest(
         classes=classes,
         preprocessing=Preprocessing(recipe.size_px, trained.preprocessing),
         scorer=Scorer(threshold, fit_temperature(distances, held_out.targets)),
         calibration={"method": method, "false_rejection_rate": rate, "patients": len(np.unique(held_out.patients))},
         fitted_by=OnnxRuntimeBackend.name,
-        probe_scores=gaussians.distances(session(probes[:, None])).min(axis=1).tolist(),
+        probe_scores=[],
         provenance={
             "edge_infer": __version__,
             "recipe": asdict(recipe),
@@ -153,16 +148,15 @@ def _fit(
     )
     global_gaussian = fit_gaussians(fitted.values, np.zeros_like(fitted.targets))
     quantiles = patient_quantiles(scores, held_out.patients, np.linspace(0, 1, 101))
-    return _Fitted(ModelFolder(manifest, graph, gaussians, global_gaussian, quantiles, probes), extracted, distances)
+    model = ModelFolder(manifest, graph, gaussians, global_gaussian, quantiles, draw_probes(recipe.size_px))
+    return _Fitted(model.with_new_probes(), extracted, distances)
 
 
 def _split_data(
     trained: Checkpoint, data: str | PathLike[str] | None, progress: Progress
 ) -> tuple[list[Sample], list[Sample], list[Sample]]:
     """The files for the statistics, those for the threshold, and those of unknown views."""
-    if data is None and not Path(trained.data).exists():
-        raise UsageError(f"{trained.data}: the training data is no longer there; say where it is with --data")
-    source = Path(trained.data if data is None else data)
+    source = trained.find_data(data)
     samples = sorted(read_samples(source, progress), key=lambda sample: sample.digest)
     unknown = [sample for sample in samples if trained.recipe.is_unknown(sample.label)]
     known = [sample for sample in samples if not trained.recipe.is_unknown(sample.label)]

@@ -40,6 +40,27 @@ class Head(ABC):
         return graph.serialise()
 
 
+class JoinedHead(Head):
+    """Several heads on the same features. Their outputs must have different names."""
+
+    def __init__(self, *heads: Head) -> None:
+        self._heads, self.width = heads, heads[0].width
+        self.outputs = {name: columns for head in heads for name, columns in head.outputs.items()}
+        if any(head.width != self.width for head in heads) or len(self.outputs) < sum(len(h.outputs) for h in heads):
+            raise ValueError("joined heads must take features of one width, and give outputs of different names")
+
+    def reference(self, features: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        return {name: value for head in self._heads for name, value in head.reference(features).items()}
+
+    def add_operators(self, graph: GraphBuilder, features: str) -> dict[str, str]:
+        return {name: value for head in self._heads for name, value in head.add_operators(graph, features).items()}
+
+    def plan(self, features: Buffer, target: Target) -> Plan:
+        plans = [head.plan(features, target) for head in self._heads]
+        outputs = {name: buffer for plan in plans for name, buffer in plan.outputs.items()}
+        return Plan([launch for plan in plans for launch in plan.launches], outputs)
+
+
 def check_shape(name: str, array: NDArray[Any], *expected: int | str) -> None:
     """Each axis must have the given length. A string names an axis of any length but 0."""
     fits = array.ndim == len(expected) and all(

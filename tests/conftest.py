@@ -7,6 +7,7 @@ from hypothesis import settings
 from PIL import Image
 
 from edge_infer import ViewClassifier
+from tests.films import FINDINGS, write_films
 from tests.scans import cli, dicom, save, scan, scans, write_video
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -57,3 +58,44 @@ def model_path(checkpoint):
 def model(model_path):
     with ViewClassifier.load(model_path, "onnxruntime") as classifier:
         yield classifier
+
+
+@pytest.fixture(scope="session")
+def film_table(tmp_path_factory):
+    """Each film is of its own patient. `both` is seen only in the test split."""
+    root, rows = tmp_path_factory.mktemp("films"), ["path,label,patient,split"]
+    for finding in FINDINGS:
+        for seed, path in enumerate(write_films(root, finding, range(12 if finding == "both" else 52))):
+            rows.append(f"{path.name},{finding},person-{path.stem},{'test' if seed < 12 else 'train'}")
+    (root / "table.csv").write_text("\n".join(rows))
+    return root / "table.csv"
+
+
+@pytest.fixture(scope="session")
+def chest_checkpoint(film_table):
+    out = film_table.with_name("checkpoint")
+    small = ["--backbone", "test_efficientnet", "--no-pretrained", "--size", 64, "--features", 48]
+    head = ["--subspaces", 5, "--hidden", 24, "--embedding", 8, "--shots", 3, "--queries", 3]
+    schedule = ["--epochs", 1, "--episodes", 60, "--learning-rate", 0.001]
+    cli("train", "fewshot", "--data", film_table, "--out", out, *small, *head, *schedule)
+    return out
+
+
+@pytest.fixture(scope="session")
+def chest_base(chest_checkpoint):
+    cli("export", chest_checkpoint, "--out", chest_checkpoint.with_name("base"))
+    return chest_checkpoint.with_name("base")
+
+
+@pytest.fixture(scope="session")
+def support(tmp_path_factory):
+    root = tmp_path_factory.mktemp("support")
+    for finding, count in (("clear", 5), ("fluid", 3)):
+        write_films(root / finding, finding, range(100, 100 + count))
+    return root
+
+
+@pytest.fixture(scope="session")
+def chest_path(chest_base, support):
+    cli("enroll", "--support", support, "--model", chest_base, "--out", chest_base.with_name("enrolled"))
+    return chest_base.with_name("enrolled")

@@ -1,18 +1,25 @@
 """The checkpoint folder: JSON and safetensors only, so that opening one runs no code."""
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from edge_infer import atomic, preprocess
-from edge_infer.errors import ModelError
+from edge_infer.errors import ModelError, UsageError
+from edge_infer.progress import SILENT, Progress
+from edge_infer.training.fewshot.network import FewShotNetwork
 from edge_infer.training.network import Backbone, ViewNetwork
-from edge_infer.training.recipe import Recipe
+from edge_infer.training.recipe import FewShotRecipe, Recipe
+from edge_infer.xray import preprocess as film_preprocess
 
 FORMAT_VERSION = 1
 DESCRIPTION = "checkpoint.json"
@@ -21,50 +28,95 @@ RESUME_STATE = "resume.safetensors"
 CHECKPOINT_FILES = (DESCRIPTION, BEST_WEIGHTS, RESUME_STATE)
 
 
+Settings = TypeVar("Settings", Recipe, FewShotRecipe)
+Net = TypeVar("Net", bound=torch.nn.Module)
+Kind = TypeVar("Kind", bound="AnyCheckpoint[Any, Any]")
+
+
 @dataclass(frozen=True)
-class Checkpoint:
+class AnyCheckpoint(ABC, Generic[Settings, Net]):
     """What a training run was asked to do. It does not change while the run goes on."""
 
-    recipe: Recipe
-    classes: list[str]
+    TASK: ClassVar[str]
+    RECIPE: ClassVar[type]
+
+    recipe: Settings
+    classes: list[str]  # those that it trains on
     data: str  # where the data was, for `export` to find it again
     splits: dict[str, str] = field(repr=False)  # by file digest
     labels_digest: str  # changes if any file's label does
-    task: str = "views"
     preprocessing: str = preprocess.METHOD
     format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
-        atomic.write_file(folder / DESCRIPTION, json.dumps(asdict(self), indent=1).encode())
+        atomic.write_file(folder / DESCRIPTION, json.dumps({"task": self.TASK} | asdict(self), indent=1).encode())
 
-    @staticmethod
-    def read(folder: Path) -> "Checkpoint":
-        if not (folder / DESCRIPTION).is_file():
-            raise ModelError(f"{folder}: has no {DESCRIPTION}; expected a folder from `edge-infer train`")
-        try:
-            fields = json.loads((folder / DESCRIPTION).read_bytes())
-            if (version := fields["format_version"]) > FORMAT_VERSION:
-                raise ModelError(f"{folder}: has checkpoint format {version}; upgrade edge-infer to open it")
-            recipe = Recipe(**fields["recipe"] | {"unknown": tuple(fields["recipe"]["unknown"])})
-            return Checkpoint(**fields | {"recipe": recipe})
-        except (ValueError, KeyError, TypeError) as error:
-            raise ModelError(f"{folder / DESCRIPTION}: is damaged ({error!r}); restore it or train again") from error
+    @classmethod
+    def read(cls: type[Kind], folder: Path) -> Kind:
+        with _description(folder) as fields:
+            if (task := fields.pop("task")) != cls.TASK:
+                raise ModelError(f"{folder}: is from `train {task}`, and this needs one from `train {cls.TASK}`")
+            settings = {name: tuple(v) if isinstance(v, list) else v for name, v in fields["recipe"].items()}
+            return cls(**fields | {"recipe": cls.RECIPE(**settings)})
 
-    def new_network(self, pretrained: bool) -> ViewNetwork:
-        outputs = len(self.classes) + (self.recipe.synthetic_unknowns > 0)
-        return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), outputs)
+    def find_data(self, given: str | PathLike[str] | None) -> Path:
+        if given is None and not Path(self.data).exists():
+            raise UsageError(f"{self.data}: the training data is no longer there; say where it is with --data")
+        return Path(self.data if given is None else given)
 
-    def best_network(self, folder: Path) -> tuple[ViewNetwork, dict[str, Any]]:
+    @abstractmethod
+    def new_network(self, pretrained: bool) -> Net: ...
+
+    def best_network(self, folder: Path, progress: Progress = SILENT) -> tuple[Net, dict[str, Any]]:
         """The network at its best epoch so far, ready for inference, and that epoch's figures."""
         if not (folder / BEST_WEIGHTS).is_file():
             raise ModelError(f"{folder}: has not finished an epoch; run the same `train` command to resume it")
         weights, figures = read_tensors(folder / BEST_WEIGHTS)
+        if (folder / RESUME_STATE).exists():
+            progress.note(f"Training has not finished. Using its best epoch so far, {figures['epoch']}.")
         network = self.new_network(pretrained=False)
         try:
             network.load_state_dict(weights)
         except RuntimeError as error:
             raise ModelError(f"{folder / BEST_WEIGHTS}: does not fit {self.recipe.backbone}") from error
         return network.eval(), figures
+
+
+@dataclass(frozen=True)
+class Checkpoint(AnyCheckpoint[Recipe, ViewNetwork]):
+    TASK, RECIPE = "views", Recipe
+
+    def new_network(self, pretrained: bool) -> ViewNetwork:
+        outputs = len(self.classes) + (self.recipe.synthetic_unknowns > 0)
+        return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), outputs)
+
+
+@dataclass(frozen=True)
+class FewShotCheckpoint(AnyCheckpoint[FewShotRecipe, FewShotNetwork]):
+    TASK, RECIPE = "fewshot", FewShotRecipe
+
+    preprocessing: str = film_preprocess.METHOD
+
+    def new_network(self, pretrained: bool) -> FewShotNetwork:
+        return FewShotNetwork(self.recipe, len(self.classes), pretrained)
+
+
+def read_task(folder: Path) -> str:
+    with _description(folder) as fields:
+        return str(fields["task"])
+
+
+@contextmanager
+def _description(folder: Path) -> Iterator[dict[str, Any]]:
+    if not (folder / DESCRIPTION).is_file():
+        raise ModelError(f"{folder}: has no {DESCRIPTION}; expected a folder from `edge-infer train`")
+    try:
+        fields = json.loads((folder / DESCRIPTION).read_bytes())
+        if (version := fields["format_version"]) > FORMAT_VERSION:
+            raise ModelError(f"{folder}: has checkpoint format {version}; upgrade edge-infer to open it")
+        yield fields
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{folder / DESCRIPTION}: is damaged ({error!r}); restore it or train again") from error
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], facts: dict[str, Any]) -> None:

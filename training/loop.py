@@ -21,12 +21,13 @@ class Task(Protocol):
     """What the loop needs to know of a problem."""
 
     steps_per_epoch: int
+    judged_by: str  # the figure whose lowest value chooses the epoch
 
     def losses(self, network: nn.Module, epoch: int, start: int) -> Iterator[torch.Tensor]:
         """The loss of each training step of an epoch, from step `start` on."""
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        """Figures on held-out data. The lowest `val_loss` wins."""
+        """Figures on held-out data."""
 
 
 def pick_device() -> torch.device:
@@ -89,7 +90,7 @@ class Loop:
         epoch = len(self._history) + 1
         if not math.isfinite(measured["val_loss"]):
             raise ModelError(f"training diverged in epoch {epoch}; start again with a lower --learning-rate")
-        best = all(measured["val_loss"] < earlier["val_loss"] for earlier in self._history)
+        best = all(measured[task.judged_by] < earlier[task.judged_by] for earlier in self._history)
         self._history.append({"epoch": epoch, **measured})
         if best:
             write_tensors(self._folder / BEST_WEIGHTS, self._network.state_dict(), self._history[-1])

@@ -10,14 +10,14 @@ from edge_infer.errors import ModelError, UsageError
 
 
 class Backbone(nn.Module):
-    """Maps uint8 pixels (batch, 1, size, size) to penultimate features (batch, width)."""
+    """Maps uint8 pixels (batch, 1, size, size) to penultimate features (batch, width), or to `outputs` logits."""
 
-    def __init__(self, name: str, size_px: int, pretrained: bool) -> None:
+    def __init__(self, name: str, size_px: int, pretrained: bool, outputs: int = 0) -> None:
         super().__init__()
         config = _find_in_timm(name)
         sized: dict[str, Any] = {"img_size": size_px} if config and config.fixed_input_size else {}
         try:
-            self.body = timm.create_model(name, pretrained=pretrained, in_chans=1, num_classes=0, **sized)
+            self.body = timm.create_model(name, pretrained=pretrained, in_chans=1, num_classes=outputs, **sized)
         except Exception as error:  # the hub's client raises many types
             hint = "; connect once to fetch its weights, or pass --no-pretrained" if pretrained else ""
             raise ModelError(f"cannot create {name} ({str(error).partition(chr(10))[0]}){hint}") from error

@@ -1,9 +1,10 @@
 """Reads every labelled file once: whose it is, and which of its frames show something."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,14 @@ import numpy as np
 
 from edge_infer.arrays import Integers
 from edge_infer.cores import usable_cores
-from edge_infer.errors import InputError, NotUltrasoundError, UsageError
+from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.labels import LabelledFile, read_labels
 from edge_infer.preprocess import prepare
 from edge_infer.progress import Progress
 from edge_infer.sources import Frame, open_video
+
+# Gives the frames of a file that show something, and its patient's tag.
+Look = Callable[[Path], tuple[list[int], str | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +43,29 @@ class Sample:
 
 
 def read_samples(data: Path, progress: Progress) -> list[Sample]:
-    """Decode everything under `data`, so that a bad file stops the job now and not hours in."""
-    files = read_labels(data)
+    return inspect_files(read_labels(data), _look_at_scan, progress)
+
+
+def _look_at_scan(path: Path) -> tuple[list[int], str | None]:
+    clip = open_video(path)
+    return [frame.index for frame in clip if not prepare(frame.image, 64, frame.region).blank], clip.patient_key
+
+
+def inspect_files(files: list[LabelledFile], look: Look, progress: Progress) -> list[Sample]:
+    """Decode every file, so that a bad one stops the job now and not hours in."""
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        read = list(progress.track(pool.map(_inspect, files), "Reading files", len(files)))
+        read = list(progress.track(pool.map(partial(_inspect, look), files), "Reading files", len(files)))
     finally:
         pool.shutdown(cancel_futures=True)
     errors = [item for item in read if isinstance(item, InputError)]
-    damaged = [error for error in errors if not isinstance(error, NotUltrasoundError)]
+    damaged = [error for error in errors if not isinstance(error, OtherModalityError)]
     for error in damaged[1:]:
         progress.note(str(error))
     if damaged:
         raise damaged[0]
     if errors:
-        progress.note(f"Passed over {len(errors)} DICOM files that are not ultrasound.")
+        progress.note(f"Passed over {len(errors)} files of other modalities.")
     found = [item for item in read if not isinstance(item, InputError)]
     if nameless := sum(not (item.named or item.tagged) for item in found):
         progress.note(
@@ -71,10 +83,9 @@ class _Found(NamedTuple):
     tagged: str | None  # its patient in the file
 
 
-def _inspect(file: LabelledFile) -> _Found | InputError:
+def _inspect(look: Look, file: LabelledFile) -> _Found | InputError:
     try:
-        clip = open_video(file.path)
-        usable = [frame.index for frame in clip if not prepare(frame.image, 64, frame.region).blank]
+        usable, tagged = look(file.path)
     except InputError as error:
         return error
     if not usable:
@@ -84,7 +95,7 @@ def _inspect(file: LabelledFile) -> _Found | InputError:
         while block := stream.read(1 << 20):
             digest.update(block)
     sample = Sample(file.path, file.label, file.split, digest.hexdigest()[:32], np.array(usable, np.int32))
-    return _Found(sample, file.patient, clip.patient_key)
+    return _Found(sample, file.patient, tagged)
 
 
 def _number_patients(found: list[_Found]) -> list[Sample]:

@@ -24,6 +24,7 @@ def assign_splits(
     seed: int,
     held_out: tuple[str, ...] = ("calibration", "val"),
     settled: Mapping[str, str] | None = None,
+    shares: Mapping[str, float] = _SHARES,
 ) -> list[Sample]:
     """Keep the splits that the table gives, and take each `held_out` split that it lacks from train.
 
@@ -42,10 +43,10 @@ def assign_splits(
     free = [patient for patient in np.random.default_rng(seed).permutation(patients) if patient not in fixed]
     for split in held_out:
         if split not in roles.values():
-            _hold_out(split, roles, labels, free)
+            _hold_out(split, shares[split], roles, labels, free)
         if split not in roles.values():
             raise UsageError(
-                f"{len(roles)} patients are too few to hold some out for {split}; each view needs at least 3. "
+                f"{len(roles)} patients are too few to hold some out for {split}; each class needs at least 3. "
                 "If anonymised files share one PatientID, give a table with a patient column"
             )
     return [replace(sample, split=roles[sample.patient]) for sample in samples]
@@ -62,11 +63,10 @@ def _stated_roles(samples: list[Sample]) -> dict[int, str]:
     return {patient: str(sample.split) for patient, sample in first.items()}
 
 
-def _hold_out(split: str, roles: dict[int, str], labels: dict[int, set[str]], free: list[int]) -> None:
+def _hold_out(split: str, share: float, roles: dict[int, str], labels: dict[int, set[str]], free: list[int]) -> None:
     """Move a share of each class's patients from train to `split`, rarest class first, never the last one."""
     training = [patient for patient, role in roles.items() if role == "train"]
     left = Counter(label for patient in training for label in labels[patient])
-    share = _SHARES[split]
     if split == "calibration" and len(training) >= 4 * _PATIENTS_FOR_5_PERCENT:
         share = max(share, (_PATIENTS_FOR_5_PERCENT + 1) / len(training))
     wanted = Counter({label: max(1, round(share * count)) for label, count in left.items()})

@@ -1,8 +1,7 @@
 """Trains a view classifier with label smoothing."""
 
-import hashlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -10,14 +9,14 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from edge_infer import atomic
 from edge_infer.cores import usable_cores
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.training.batches import Chunks
-from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, Checkpoint
+from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.loop import Loop, mixed_precision, pick_device
 from edge_infer.training.recipe import Recipe
+from edge_infer.training.run import Run, describe_splits
 from edge_infer.training.samples import Sample, read_samples
 from edge_infer.training.splits import assign_splits
 
@@ -37,27 +36,16 @@ def train_views(
     `workers` is the number of processes that decode and augment.
     """
     data, out, recipe = Path(data), Path(out), recipe or Recipe()
-    earlier = Checkpoint.read(out) if (out / DESCRIPTION).exists() and not force else None
-    if earlier is None:
-        atomic.check_replaceable(out, CHECKPOINT_FILES, force)
-    elif changed := [name for name, value in asdict(recipe).items() if getattr(earlier.recipe, name) != value]:
-        raise UsageError(f"{out}: was trained with another {', '.join(changed)}; {_START_AGAIN}")
-
+    run = Run(Checkpoint, out, recipe, force)
     samples = assign_splits(_known_views(read_samples(data, progress), recipe, progress), recipe.seed)
     samples.sort(key=lambda sample: sample.digest)
     checkpoint = _describe(samples, data, recipe, progress)
-    if earlier and (earlier.splits, earlier.labels_digest) != (checkpoint.splits, checkpoint.labels_digest):
-        raise UsageError(f"{out}: was trained on other files, labels or splits; {_START_AGAIN}")
-    resuming = earlier is not None and (out / RESUME_STATE).exists()
-    if earlier and not resuming and (out / BEST_WEIGHTS).exists():
-        progress.note(f"{out} has already finished training.")
-        return earlier
+    if run.has_finished(checkpoint, progress):
+        return checkpoint
 
     torch.manual_seed(recipe.seed)
-    network = checkpoint.new_network(pretrained=recipe.pretrained and not resuming)
-    if earlier is None:
-        with atomic.new_folder(out, CHECKPOINT_FILES, force) as draft:
-            checkpoint.write(draft)
+    network = checkpoint.new_network(pretrained=recipe.pretrained and not run.resuming)
+    run.begin(checkpoint)
     device = pick_device()
     if workers is None:  # on a CPU the network needs every core itself
         workers = min(usable_cores() - 1, 12) if device.type == "cuda" else 0
@@ -65,9 +53,6 @@ def train_views(
     task = _ViewTask(samples, checkpoint, device, workers)
     Loop(network, out, device).run(task, recipe.epochs, recipe.learning_rate, recipe.seed, progress)
     return checkpoint
-
-
-_START_AGAIN = "choose another --out, or start again with --force"
 
 
 def _known_views(samples: list[Sample], recipe: Recipe, progress: Progress) -> list[Sample]:
@@ -86,18 +71,9 @@ def _known_views(samples: list[Sample], recipe: Recipe, progress: Progress) -> l
 
 def _describe(samples: list[Sample], data: Path, recipe: Recipe, progress: Progress) -> Checkpoint:
     classes = sorted({sample.label for sample in samples})
-    for split in ("train", "val", "calibration", "test"):
-        members = [sample for sample in samples if sample.split == split]
-        missing = ", ".join(sorted(set(classes) - {sample.label for sample in members}))
-        if missing and split == "train":
-            raise UsageError(f"{data}: has no training file for {missing}; add some, or name it with --unknown")
-        if members:
-            patients = len({sample.patient for sample in members})
-            lack = f", with no {missing}" if missing else ""
-            progress.note(f"{split}: {len(members)} files of {patients} patients{lack}")
-    labels_digest = hashlib.sha256("\n".join(sample.label for sample in samples).encode()).hexdigest()
-    splits = {sample.digest: str(sample.split) for sample in samples}
-    return Checkpoint(recipe, classes, str(data.absolute()), splits, labels_digest)
+    if missing := ", ".join(sorted(set(classes) - {sample.label for sample in samples if sample.split == "train"})):
+        raise UsageError(f"{data}: has no training file for {missing}; add some, or name it with --unknown")
+    return Checkpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
 
 
 @dataclass
@@ -106,6 +82,7 @@ class _ViewTask:
     checkpoint: Checkpoint
     device: torch.device
     workers: int
+    judged_by: str = "val_loss"
 
     def __post_init__(self) -> None:
         self.steps_per_epoch = self._chunks("train", 0).batch_count

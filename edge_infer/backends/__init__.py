@@ -7,7 +7,7 @@ from edge_infer.cores import usable_cores
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.kernels.cuda.driver import open_gpu
 
-__all__ = ["BACKENDS", "GPU_BACKENDS", "Backend", "Network", "load_backend"]
+__all__ = ["BACKENDS", "GPU_BACKENDS", "Backend", "Network", "default_threads", "load_backend"]
 
 # Fastest first. Each module is imported only when it is tried.
 BACKENDS = {
@@ -19,12 +19,16 @@ GPU_BACKENDS = ("tensorrt", "onnxruntime-cuda")
 _MOST_DEFAULT_THREADS = 8  # one decoder cannot feed more
 
 
+def default_threads() -> int:
+    return min(usable_cores(), _MOST_DEFAULT_THREADS)
+
+
 def load_backend(network: Network, name: str = "auto", threads: int | None = None) -> Backend:
     """The backend called `name`, which never falls back, or for "auto" the fastest that works."""
     if name != "auto" and name not in BACKENDS:
         raise BackendError(f"there is no backend {name!r}; choose from auto, {', '.join(BACKENDS)}")
     if threads is None:
-        threads = min(usable_cores(), _MOST_DEFAULT_THREADS)
+        threads = default_threads()
     if not 1 <= threads <= 256:
         raise UsageError(f"threads is {threads}; expected 1 to 256")
     causes: dict[str, str] = {}

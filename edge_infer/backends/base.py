@@ -15,6 +15,8 @@ from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.head import Head
 
 PROBE_TOLERANCE = 0.05
+VOTE_TOLERANCE = 0.1  # of a probability
+_UNTRUSTED = "so its results cannot be trusted; use another backend, or export the model again"
 GPU_LANES = 3  # a GPU takes one frame at a time, while the other lanes preprocess
 
 # By the head's name for it, a float32 matrix with a row for each picture.
@@ -30,17 +32,21 @@ class Network:
     probes: Picture = field(repr=False)  # (count, size, size)
     probe_scores: list[float]  # the smallest of each probe's `distances`
     folder: Path | None = None
+    probe_votes: list[list[float]] | None = None  # each probe's `soft`, if the head votes
 
     def check_probes(self, infer: Callable[[Picture], Outputs], batch: int = 1) -> None:
         """Raises BackendError unless `infer` reproduces every probe, in every row of a batch."""
         for first in range(0, len(self.probes), batch):
             chosen = np.arange(first, first + batch) % len(self.probes)
-            for at, score in zip(chosen, infer(self.probes[chosen])["distances"].min(axis=1), strict=True):
-                if not np.isclose(score, self.probe_scores[at], rtol=PROBE_TOLERANCE, atol=0):
+            outputs = infer(self.probes[chosen])
+            for row, at in enumerate(chosen):
+                score, expected = outputs["distances"][row].min(), self.probe_scores[at]
+                if not np.isclose(score, expected, rtol=PROBE_TOLERANCE, atol=0):
                     raise BackendError(
-                        f"it scores a probe {score:.4g} where the model expects {self.probe_scores[at]:.4g}, so its "
-                        "results cannot be trusted; use another backend, or export the model again"
+                        f"it scores a probe {score:.4g} where the model expects {expected:.4g}, {_UNTRUSTED}"
                     )
+                if self.probe_votes and not abs(outputs["soft"][row] - self.probe_votes[at]).max() <= VOTE_TOLERANCE:
+                    raise BackendError(f"it votes on a probe in another way than the model expects, {_UNTRUSTED}")
 
 
 class Backend(ABC):

@@ -14,8 +14,8 @@ from edge_infer.backends.base import Network
 from edge_infer.backends.cuda_graph import LARGEST_BATCH
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import EngineMissingError
-from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.driver import CudaError, Gpu
+from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.plan import Buffer
 from edge_infer.model_folder import ENGINES
 

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from edge_infer.backends import BACKENDS
+from edge_infer.backends import BACKENDS, load_backend
 from edge_infer.bench.report import Report, Timing
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.machine import describe_machine
+from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import Clip, Frame, open_video
@@ -51,16 +52,18 @@ def bench(
         for name in BACKENDS if backend is None else [backend]:
             started = time.perf_counter()
             try:
-                classifier = ViewClassifier.load(model, name, threads=threads)
+                folder = ModelFolder.open(model)
+                classifier = ViewClassifier(folder.manifest, load_backend(folder.network(), name, threads))
             except BackendError as error:
                 refusals.append(str(error))
                 continue
             load_s[classifier.backend], manifest = round(time.perf_counter() - started, 3), classifier.manifest
             with classifier:
                 stages = itertools.chain(
-                    _time_stages(classifier, clip, frames),
+                    # Only the model's own time says anything about a chest model.
+                    () if folder.ensemble else _time_stages(classifier, clip, frames),
                     (_time_batch(classifier, clip, frames, batch) for batch in dict.fromkeys(batches)),
-                    (_time_paced(classifier, clip, frames, fps) for fps in _PACES_FPS if paced),
+                    (_time_paced(classifier, clip, frames, fps) for fps in _PACES_FPS if paced and not folder.ensemble),
                 )
                 timings += progress.track(stages, f"Timing {classifier.backend}", None)
     if not timings:

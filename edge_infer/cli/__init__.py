@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edge_infer import __version__
-from edge_infer.cli import bench, build, doctor, export, run, train
+from edge_infer.cli import bench, build, doctor, enroll, evaluate, export, run, train
 from edge_infer.cli.terminal import complain
 from edge_infer.errors import EdgeInferError, InputError
 
@@ -17,8 +17,11 @@ _TRAIN_EXTRA = {"onnxscript", "timm", "torch", "torchvision"}
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run.run)
 app.command()(run.demo)
+app.command()(enroll.enroll)
+app.command()(enroll.calibrate)
 app.add_typer(train.app, name="train")
 app.command()(export.export)
+app.command()(evaluate.evaluate)
 app.command()(build.build)
 app.command()(bench.bench)
 app.command()(doctor.doctor)
@@ -36,7 +39,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Name the echo view on every ultrasound frame, or say "unknown".
+    """Name the echo view on every ultrasound frame, or say "unknown". Score chest X-rays from five examples.
 
     Research software, not a cleared medical device. To see it work: edge-infer demo
     """

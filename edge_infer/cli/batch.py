@@ -12,14 +12,14 @@ from edge_infer.atomic import check_writable
 from edge_infer.cli.loading import describe_backend, load_classifier
 from edge_infer.cli.summary import describe_clip, describe_totals, plural
 from edge_infer.cli.terminal import complain, metered, printable, say
-from edge_infer.errors import InputError, NotUltrasoundError, UsageError
-from edge_infer.outputs.rows import RowWriter, json_line
+from edge_infer.errors import InputError, OtherModalityError, UsageError
+from edge_infer.outputs.rows import Record, RowWriter, json_line
 from edge_infer.sources import expand_folders, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.classifier import Step, ViewClassifier
-from edge_infer.views.results import ClipResult, FrameResult
+from edge_infer.views.results import FrameResult
 
-_STANDARD_OUTPUT = Path("-")
+STANDARD_OUTPUT = Path("-")
 
 
 def run_batch(
@@ -34,15 +34,15 @@ def run_batch(
 ) -> int:
     """Returns the exit status."""
     files, passed_over = expand_folders(inputs)
-    streams = output == _STANDARD_OUTPUT
-    _check_outputs(files, None if streams else output, overlay)
-    with load_classifier(model, backend, threads) as classifier, ExitStack() as writers:
+    streams = output == STANDARD_OUTPUT
+    check_outputs(files, None if streams else output, overlay)
+    with load_classifier(ViewClassifier, model, backend, threads) as classifier, ExitStack() as writers:
         views = ", ".join(classifier.classes)
         about = classifier.manifest.notice or f"This model knows {views}."
         say(f"{about} Not a cleared medical device. {describe_backend(classifier)}")
         batch = _Batch(classifier, json, streams, captions or {})
         if output:
-            batch.write_row = _print_row if streams else writers.enter_context(closing(RowWriter(output))).write
+            batch.write_row = print_row if streams else writers.enter_context(closing(RowWriter(output))).write
         if overlay:
             from edge_infer.outputs.overlay import OverlayWriter
 
@@ -52,7 +52,7 @@ def run_batch(
             try:
                 batch.classify(path, f"{number}/{len(files)} {path.name}")
             except InputError as error:
-                if isinstance(error, NotUltrasoundError) and path not in named:
+                if isinstance(error, OtherModalityError) and path not in named:
                     passed_over += 1
                 else:
                     batch.fail(error)
@@ -65,7 +65,7 @@ def run_batch(
     return 0 if batch.verdicts and not batch.failures else 1
 
 
-def _check_outputs(files: list[Path], output: Path | None, overlay: Path | None) -> None:
+def check_outputs(files: list[Path], output: Path | None, overlay: Path | None) -> None:
     """Refuse a bad name before any file is emptied."""
     if output:
         RowWriter.check_name(output)
@@ -88,7 +88,7 @@ def _same_file(first: Path, second: Path) -> bool:
         return False
 
 
-def _print_row(result: FrameResult | ClipResult | InputError) -> None:
+def print_row(result: Record) -> None:
     sys.stdout.write(json_line(result))
     sys.stdout.flush()
 
@@ -119,7 +119,7 @@ class _Batch:
             result = self.classifier.classify(clip, on_frame)
         self.frames += result.frames
         if self.json:
-            _print_row(result)
+            print_row(result)
         else:
             lines = describe_clip(result, self.captions.get(path, result.source))
             print(*map(printable, lines), sep="\n", file=sys.stderr if self.streams else sys.stdout, flush=True)
@@ -130,7 +130,7 @@ class _Batch:
 
     def fail(self, error: InputError) -> None:
         if self.json and not self.streams:
-            _print_row(error)
+            print_row(error)
         self._report(error)
 
     def _report(self, error: InputError) -> None:

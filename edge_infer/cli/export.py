@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from edge_infer.cli.build import print_built
-from edge_infer.cli.options import Precision
+from edge_infer.cli.options import Force, Out, Precision
 from edge_infer.cli.terminal import TerminalProgress, printable
 
 _MEASURES = {
@@ -14,6 +14,8 @@ _MEASURES = {
     "frames_rejected": "frames rejected",
     "frames_rejected_with_augmentation": "frames rejected, with scanner augmentation",
     "smoothed_frames_rejected": "frames rejected after smoothing",
+    "films_rejected": "films rejected",
+    "films_rejected_when_redrawn": "films rejected, with redrawn ones",
     "clips_rejected": "files rejected",
     "unknown_clips_rejected": "files of unknown views rejected",
 }
@@ -21,18 +23,18 @@ _MEASURES = {
 
 def export(
     checkpoint: Annotated[Path, Argument(help="A folder from `train`.")],
-    out: Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")],
+    out: Out,
     data: Annotated[
         Path | None, Option(metavar="DIR_OR_CSV", help="Labelled scans.", show_default="the training data")
     ] = None,
-    false_rejection_rate: Annotated[float, Option(help="Share of known-view frames that may be rejected.")] = 0.05,
+    false_rejection_rate: Annotated[float, Option(help="Share of good frames or films that may be rejected.")] = 0.05,
     precision: Annotated[Precision, Option(help="Of the backbone. The head stays fp32.")] = Precision.fp32,
     margin: Annotated[float, Option(help="How far accuracy and AUROC may fall below fp32's.")] = 0.01,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Also build an engine for this machine.")] = False,
     half_weights: Annotated[bool, Option("--half-weights", help="Store an fp32 model's weights as float16.")] = False,
     licence: Annotated[str | None, Option(help="The model's terms, for its manifest.")] = None,
     notice: Annotated[str | None, Option(help="A line to show on each run.")] = None,
-    force: Annotated[bool, Option("--force", help="Replace an existing model folder.")] = False,
+    force: Force = False,
 ) -> None:
     """Turn a checkpoint into a model folder that runs without torch. Needs the train extra.
 
@@ -40,10 +42,12 @@ def export(
     """
     from edge_infer.export.build import build, find_builder
     from edge_infer.export.views import export_views
+    from edge_infer.export.xray import export_xray
+    from edge_infer.training.checkpoint import FewShotCheckpoint, read_task
 
     if tensorrt:
         find_builder()  # before the long part
-    manifest = export_views(
+    manifest = (export_xray if read_task(checkpoint) == FewShotCheckpoint.TASK else export_views)(
         checkpoint,
         out,
         data=data,
@@ -57,10 +61,11 @@ def export(
         progress=TerminalProgress(),
     )
     calibration = manifest.calibration
-    print(printable(f"{out} knows {', '.join(manifest.classes)}, with a threshold of {manifest.scorer.threshold:.0f}."))
-    print(f"In fp32 it decides as its checkpoint does on {manifest.provenance['check']['frames']} real frames.")
+    what = f"knows {', '.join(manifest.classes)}" if manifest.classes else "is a base for `edge-infer enroll`"
+    print(printable(f"{out} {what}, with a threshold of {manifest.scorer.threshold:.0f}."))
+    print(f"In fp32 it decides as its checkpoint does on {manifest.provenance['check']['frames']} real pictures.")
     if cost := manifest.provenance.get("precision"):
-        print(f"From fp32 to {precision.value}, on {cost['frames']} held-out frames, with {cost['unknowns']} unknowns:")
+        print(f"From fp32 to {precision.value}, on {cost['frames']} held-out cases, with {cost['unknowns']} unknowns:")
         for name, key in (("accuracy", "accuracy"), ("AUROC", "auroc")):
             print(f"  {name} {cost[key]['fp32']:.4f} to {cost[key][precision.value]:.4f}")
         print(f"  {cost['decisions_changed']} decisions changed")

@@ -1,29 +1,31 @@
 """Loads a model for a command. Unlike the library, a command may stop to build an engine."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
+from edge_infer.backends import load_backend
 from edge_infer.cli.terminal import TerminalProgress, say
 from edge_infer.errors import BackendError, EngineMissingError
+from edge_infer.loaded_model import LoadedModel
+from edge_infer.model_folder import ModelFolder
 from edge_infer.views.classifier import ViewClassifier
+from edge_infer.xray.classifier import XrayClassifier
+
+Classifier = TypeVar("Classifier", ViewClassifier, XrayClassifier)
+Loaded = TypeVar("Loaded")
 
 
-def load_classifier(model: Path | None, backend: str, threads: int | None) -> ViewClassifier:
-    try:
-        return ViewClassifier.load(model, backend, threads=threads)
-    except EngineMissingError:  # only a backend that was asked for by name raises this
-        from edge_infer.export.build import build
-
-        say("This model has no sound TensorRT engine for this machine, so one is built first.")
-        build(model, progress=TerminalProgress())
-    return ViewClassifier.load(model, backend, threads=threads)
+def load_classifier(kind: type[Classifier], model: Path | None, backend: str, threads: int | None) -> Classifier:
+    return _with_engine(lambda: kind.load(model, backend, threads=threads), model)
 
 
 def build_if_missing(model: Path | None, backend: str | None) -> None:
     """For `bench`, which times every backend unless one is named."""
     try:
         if backend in (None, "tensorrt"):
-            load_classifier(model, "tensorrt", None).close()
+            _with_engine(lambda: load_backend(ModelFolder.open(model).network(), "tensorrt"), model)
     except BackendError as error:
         if backend:
             raise
@@ -31,7 +33,18 @@ def build_if_missing(model: Path | None, backend: str | None) -> None:
             say(f"The build failed: {error}")
 
 
-def describe_backend(classifier: ViewClassifier) -> str:
+def _with_engine(load: Callable[[], Loaded], model: Path | None) -> Loaded:
+    try:
+        return load()
+    except EngineMissingError:  # only a backend that was asked for by name raises this
+        from edge_infer.export.build import build
+
+        say("This model has no sound TensorRT engine for this machine, so one is built first.")
+        build(model, progress=TerminalProgress())
+    return load()
+
+
+def describe_backend(classifier: LoadedModel) -> str:
     names = defaultdict(list)
     for name, cause in classifier.passed_over.items():
         names[cause if "edge-infer build" in cause else cause.partition(";")[0]].append(name)

@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Option
 
 Model = Annotated[Path | None, Option(metavar="DIR", help="A folder from `export`.", show_default="the starter model")]
+Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
+Force = Annotated[bool, Option("--force", help="Replace an existing model folder.")]
 Threads = Annotated[int | None, Option(help="CPU threads for the model.", show_default="every core, up to 8")]
 
 
@@ -14,3 +16,8 @@ class Precision(str, Enum):
     fp32 = "fp32"
     fp16 = "fp16"
     int8 = "int8"
+
+
+class VoteRule(str, Enum):
+    soft = "soft"
+    hard = "hard"

@@ -21,24 +21,35 @@ def run(
     video: Annotated[
         list[Path] | None, Option(metavar="PATH", help="A video, DICOM file or still, or a folder of them.")
     ] = None,
+    images: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="A chest X-ray, or a folder of them. Needs --model.")
+    ] = None,
     model: Model = None,
     backend: Annotated[str, Option(help="auto, tensorrt, onnxruntime-cuda or onnxruntime.")] = "auto",
     json: Annotated[bool, Option("--json", help="Print a JSON line for each input.")] = False,
     output: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Write a row for each frame to .jsonl or .csv, or as JSON lines to -."),
+        Option(metavar="FILE", help="Write a row for each frame or film to .jsonl or .csv, or as JSON lines to -."),
     ] = None,
     overlay: Annotated[Path | None, Option(metavar="FILE", help="Write the labelled scan as an .mp4.")] = None,
     threads: Threads = None,
 ) -> None:
-    """Name the view on every frame, and give each input a verdict.
+    """Name the echo view on every frame of each input, or score chest X-rays.
 
     Example: edge-infer run --video clip.avi --output frames.csv --overlay labelled.mp4
     """
-    inputs = [*(video or []), *(more or [])]
+    inputs = [*(video or []), *(images or []), *(more or [])]
     if not inputs:
         raise UsageError("there is nothing to run on; give --video clip.avi, or try `edge-infer demo`")
+    if images and (video or overlay):
+        raise UsageError("--images is for chest X-rays, and goes with neither --video nor --overlay")
     leave_cores_to_backbone()
+    if images:
+        if not model:
+            raise UsageError("--images needs --model; make one from a few films with `edge-infer enroll`")
+        from edge_infer.cli.films import run_films
+
+        raise Exit(run_films(inputs, model, backend, threads, json, output))
     from edge_infer.cli.batch import run_batch
 
     raise Exit(run_batch(inputs, model, backend, threads, json, output, overlay))

@@ -3,11 +3,15 @@
 from collections import Counter
 
 from edge_infer.views.results import ClipResult
+from edge_infer.xray.results import XrayResult
 
 _MOST_SEGMENTS = 12
 _REASONS = {
     "unknown_view": "unlike every known view",
     "blank": "blank",
+    "not_a_chest_xray": "unlike a frontal chest X-ray",
+    "other_modality": "its header names another modality",
+    "not_frontal": "its header names a lateral view",
     "unsettled": "no one view fills most of it",
     "incomplete": "incomplete",
 }
@@ -28,6 +32,15 @@ def describe_clip(result: ClipResult, name: str) -> list[str]:
         if (left := len(result.segments) - _MOST_SEGMENTS) > 0:
             lines.append(f"  and {plural(left, 'more segment')}; --json lists them all")
     return lines
+
+
+def describe_film(result: XrayResult, threshold: float) -> str:
+    if result.label is None:
+        detail = f"rejected ({_REASONS[str(result.reason)]}"
+    else:
+        shares = f"probability {result.probabilities[result.label]:.2f}, {result.agreement:.0%} of subspaces agree"
+        detail = f"{result.label} ({shares}"
+    return f"{result.source}: {detail}; score {result.score:.0f}, threshold {threshold:.0f})"
 
 
 def describe_totals(verdicts: Counter[str | None], failures: int, frames: int, elapsed_s: float) -> str:

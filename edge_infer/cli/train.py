@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from edge_infer.cli.options import VoteRule
 from edge_infer.cli.process import keep_freed_memory
 from edge_infer.cli.terminal import TerminalProgress, printable
 
@@ -65,3 +66,78 @@ def views(
     checkpoint = train_views(data, out, recipe, workers=workers, force=force, progress=TerminalProgress())
     following = f"edge-infer export {shlex.quote(str(out))} --out model"
     print(printable(f"{out} knows {', '.join(checkpoint.classes)}. Next: {following}"))
+
+
+@app.command()
+def fewshot(
+    data: Annotated[
+        Path, Option(metavar="DIR_OR_CSV", help="NIH's Data_Entry_2017.csv, a label table, or a folder for each class.")
+    ],
+    out: Annotated[Path, Option(metavar="CHECKPOINT", help="The folder to write. The same command resumes it.")],
+    group: Annotated[
+        int | None, Option(help="The paper's split of NIH's classes, 1 to 5.", show_default="1 for NIH")
+    ] = None,
+    backbone: Annotated[str, Option(help="Any timm model.")] = "tf_efficientnet_b7.ns_jft_in1k",
+    pretrained: Annotated[bool, Option(help="Start from timm's weights, downloaded once.")] = True,
+    start_from: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="Take the backbone's weights from it.")
+    ] = None,
+    frozen: Annotated[bool, Option("--frozen", help="Train only the subspaces, on cached features.")] = False,
+    size: Annotated[int, Option(help="The side of the input, in pixels.")] = 128,
+    features: Annotated[int, Option(help="The backbone's outputs. 0 takes its pooled features.")] = 1000,
+    centred: Annotated[bool, Option("--centred", help="Centre the features, and scale them to one length.")] = False,
+    method: Annotated[str, Option(help="subspaces, protonet, dsn, classifier or nearest-mean.")] = "subspaces",
+    subspaces: Annotated[int, Option(help="How many vote.")] = 30,
+    hidden: Annotated[int, Option(help="The width of a subspace's first layer.")] = 512,
+    embedding: Annotated[int, Option(help="The width of its second.")] = 64,
+    squared: Annotated[bool, Option("--squared/--euclidean", help="The distance to a prototype.")] = True,
+    temperature: Annotated[float, Option(help="Divides the distances.")] = 1.0,
+    vote: Annotated[VoteRule, Option(help="Mean probability, or most votes.")] = VoteRule.soft,
+    support_loss: Annotated[float, Option(help="Its weight.")] = 1.0,
+    discriminative_loss: Annotated[float, Option(help="Its weight.")] = 1.0,
+    ways: Annotated[int, Option(help="Classes in an episode.")] = 3,
+    shots: Annotated[int, Option(help="Support films of each class.")] = 5,
+    queries: Annotated[int, Option(help="Query films of each class.")] = 5,
+    epochs: Annotated[int, Option(help="The one with the best validation accuracy is kept.")] = 80,
+    episodes: Annotated[int, Option(help="In each epoch.")] = 1000,
+    learning_rate: Annotated[float, Option(help="Adam's, at the start of the cosine schedule.")] = 1e-4,
+    seed: Annotated[int, Option(help="Decides splits, episodes and augmentation.")] = 0,
+    force: Annotated[bool, Option("--force", help="Start again, replacing the checkpoint.")] = False,
+) -> None:
+    """Train the ensemble of subspaces that `enroll` builds on, on episodes of chest X-rays.
+
+    Example: edge-infer train fewshot --data Data_Entry_2017.csv --out checkpoint --frozen --epochs 5
+    """
+    keep_freed_memory()
+    from edge_infer.training.fewshot.train import train_fewshot
+    from edge_infer.training.recipe import FewShotRecipe
+
+    recipe = FewShotRecipe(
+        group=group,
+        backbone=backbone,
+        pretrained=pretrained,
+        start_from=str(start_from.absolute()) if start_from else None,
+        frozen=frozen,
+        size_px=size,
+        features=features,
+        centred=centred,
+        method=method,
+        subspaces=subspaces,
+        hidden=hidden,
+        embedding=embedding,
+        squared=squared,
+        temperature=temperature,
+        vote=vote.value,
+        support_loss=support_loss,
+        discriminative_loss=discriminative_loss,
+        ways=ways,
+        shots=shots,
+        queries=queries,
+        epochs=epochs,
+        episodes=episodes,
+        learning_rate=learning_rate,
+        seed=seed,
+    )
+    train_fewshot(data, out, recipe, force=force, progress=TerminalProgress())
+    name = shlex.quote(str(out))
+    print(printable(f"{out} is trained. Next: edge-infer evaluate {name}, or edge-infer export {name} --out base"))

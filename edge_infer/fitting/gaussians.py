@@ -10,6 +10,7 @@ from edge_infer.kernels.mahalanobis.reference import squared_distances
 
 # Frames of one patient are alike, which Ledoit and Wolf's estimate mistakes for ample data.
 MIN_SHRINKAGE = 0.01
+_PRIOR_FOR_A_MEAN = 20
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,23 @@ def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
         raise ModelError("the features do not vary within a class; add more scans, or train for longer")
     shrinkage = max(MIN_SHRINKAGE, _ledoit_wolf(residuals, covariance, variance))
     shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(len(covariance))
-    whitening = np.tril(np.linalg.inv(np.linalg.cholesky(shrunk)))
-    return Gaussians(counts.astype(np.int64), means, whitening.astype(np.float32))
+    return Gaussians(counts.astype(np.int64), means, _whitening(shrunk))
+
+
+def adapt_gaussian(base: Gaussians, features: Floats) -> Gaussians:
+    """One Gaussian refitted to a site's features (N, D), which may be far fewer than D.
+
+    A mean settles within tens of samples, and a covariance takes about D. The base counts as that many in each.
+    """
+    (count, width), site = features.shape, features.mean(axis=0, dtype=np.float64)
+    mean = (count * site + _PRIOR_FOR_A_MEAN * base.means[0]) / (count + _PRIOR_FOR_A_MEAN)
+    root, residuals = np.linalg.inv(base.whitening.astype(np.float64)), features - mean
+    covariance = (width * root @ root.T + residuals.T @ residuals) / (width + count)
+    return Gaussians(np.array([count]), mean[None], _whitening(covariance))
+
+
+def _whitening(covariance: Floats) -> Floats:
+    return np.tril(np.linalg.inv(np.linalg.cholesky(covariance))).astype(np.float32)
 
 
 def _ledoit_wolf(residuals: Floats, covariance: Floats, variance: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from edge_infer.arrays import Floats, Integers
 from edge_infer.errors import UsageError
 from edge_infer.fitting.gaussians import fit_gaussians
+from edge_infer.progress import Progress
 
 _FOLDS = 5
 
@@ -26,6 +27,14 @@ def patients_needed(rate: float) -> int:
     if not 0 < rate < 1:
         raise UsageError(f"the false-rejection rate is {rate}; expected a share between 0 and 1, such as 0.05")
     return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def note_too_few(patients: int, rate: float, progress: Progress) -> None:
+    if patients < (needed := patients_needed(rate)):
+        progress.note(
+            f"A false-rejection rate of {100 * rate:g}% takes {needed} held-out patients, and there "
+            f"are {patients}. The threshold is cross-fitted by patient, and may reject more than that."
+        )
 
 
 def patient_weights(patients: Integers) -> Floats:

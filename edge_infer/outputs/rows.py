@@ -4,21 +4,25 @@ import csv
 import io
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from edge_infer.errors import InputError, UsageError
 from edge_infer.views.results import ClipResult, FrameResult
+from edge_infer.xray.results import XrayResult
 
-_COLUMNS = [*(field.name for field in fields(FrameResult)), "error"]
+Record: TypeAlias = FrameResult | ClipResult | XrayResult | InputError
 
 
-def as_record(result: FrameResult | ClipResult | InputError) -> dict[str, Any]:
+def as_record(result: Record) -> dict[str, Any]:
     """A result as JSON's types. JSON has no infinity, so a score that is not finite becomes None."""
     if isinstance(result, InputError):
         return {"source": result.source, "error": result.cause}
+    if isinstance(result, XrayResult) and result.error:
+        return {"source": result.source, "error": result.error}
     record = asdict(result) if isinstance(result, ClipResult) else vars(result)
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -27,24 +31,27 @@ def as_record(result: FrameResult | ClipResult | InputError) -> dict[str, Any]:
     }
 
 
-def json_line(result: FrameResult | ClipResult | InputError) -> str:
+def json_line(result: Record) -> str:
     return json.dumps(as_record(result), allow_nan=False) + "\n"
 
 
 class RowWriter:
-    """Writes a .jsonl or .csv file with a row for each frame and for each error.
+    """Writes a .jsonl or .csv file with a row for each frame, or for each film if a chest model's classes are given.
 
     A row reaches the file at once and whole, so a kill or a full disk loses no finished row.
     """
 
-    def __init__(self, path: str | PathLike[str]) -> None:
+    def __init__(self, path: str | PathLike[str], classes: Sequence[str] | None = None) -> None:
+        names = [field.name for field in fields(XrayResult if classes else FrameResult)]
+        self._columns = [name for name in names if name not in ("probabilities", "error")]
+        self._columns += [*(f"probability:{name}" for name in classes or ()), "error"]
         self._path = Path(path)
         self._is_csv = self.check_name(self._path) == ".csv"
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file = self._path.open("wb", buffering=0)
         self._size = 0
         if self._is_csv:
-            self._append(_csv_line(_COLUMNS))
+            self._append(_csv_line(self._columns))
 
     @staticmethod
     def check_name(path: Path) -> str:
@@ -52,10 +59,11 @@ class RowWriter:
             raise UsageError(f"{path}: the output must end in .jsonl or .csv")
         return suffix
 
-    def write(self, result: FrameResult | InputError) -> None:
+    def write(self, result: FrameResult | XrayResult | InputError) -> None:
         if self._is_csv:
             record = as_record(result)
-            self._append(_csv_line([record.get(column) for column in _COLUMNS]))
+            record |= {f"probability:{name}": share for name, share in record.get("probabilities", {}).items()}
+            self._append(_csv_line([record.get(column) for column in self._columns]))
         else:
             self._append(json_line(result))
 

@@ -11,14 +11,14 @@ from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import iter_pixels
 
 from edge_infer.arrays import Picture
-from edge_infer.errors import InputError, NotUltrasoundError
+from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.preprocess import to_grey
 from edge_infer.scan_area import Box
 from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
 from edge_infer.sources.levels import to_8_bits
 
 # Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.
-_MODALITIES = {"US", "OT", "SC", ""}
+UNSTATED_MODALITIES = {"OT", "SC", ""}
 _REGION_2D = 1
 _REGION_TISSUE = 1
 # Where GDCM is installed pydicom would choose it, and it can abort the process on a damaged file.
@@ -35,11 +35,9 @@ class DicomClip(Clip):
         with self.path.open("rb") as file:
             header = self._header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
             pixel_element = file.read(12)
-        modality = str(header.get("Modality") or "").upper()
-        if modality not in _MODALITIES:
-            raise NotUltrasoundError(self.path, f"is DICOM of modality {modality[:16]!r}, not ultrasound")
+        self._check_modality(str(header.get("Modality") or "").upper())
         if "DirectoryRecordSequence" in header:
-            raise NotUltrasoundError(self.path, "is a DICOM index with no pixels; give its folder instead")
+            raise OtherModalityError(self.path, "is a DICOM index with no pixels; give its folder instead")
         if "Rows" not in header or "Columns" not in header:
             raise InputError(self.path, "is a DICOM file with no pixels, or is cut short")
         self._check_size(header.Columns, header.Rows)
@@ -49,6 +47,10 @@ class DicomClip(Clip):
         self._steps_ms = _steps_ms(header)
         self.rate_assumed = self._count > 1 and not self._steps_ms
         self.patient_key = str(header.get("PatientID") or "").strip() or None
+
+    def _check_modality(self, modality: str) -> None:
+        if modality not in {"US", *UNSTATED_MODALITIES}:
+            raise OtherModalityError(self.path, f"is DICOM of modality {modality[:16]!r}, not ultrasound")
 
     def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
         region = _tissue_region(self._header)

@@ -26,7 +26,7 @@ def open_video(path: str | PathLike[str]) -> Clip:
     Raises InputError, naming the file and the cause, if it cannot be read.
     """
     path = Path(path)
-    kind = _kind(path)
+    kind = file_kind(path)
     # Each decoder takes up to 0.2 s to import, and most runs need one.
     if kind == "dicom":
         from edge_infer.sources.dicom import DicomClip
@@ -41,7 +41,7 @@ def open_video(path: str | PathLike[str]) -> Clip:
     return VideoClip(path)
 
 
-def _kind(path: Path) -> Kind | None:
+def file_kind(path: Path) -> Kind | None:
     try:
         if not path.is_file():
             other = "is a folder, with no scan to open" if path.is_dir() else "is not a regular file"
@@ -107,6 +107,6 @@ def _is_scan(path: Path) -> bool:
     if path.name.startswith(".") or path.name.upper() == "DICOMDIR":
         return False
     try:
-        return path.suffix.lower() in _KINDS or _kind(path) is not None
+        return path.suffix.lower() in _KINDS or file_kind(path) is not None
     except InputError as error:
         return isinstance(error.__cause__, OSError)  # it may be a scan, so opening it must report the cause

@@ -3,3 +3,4 @@
 from pathlib import Path
 
 VIEWS = Path(__file__).parent / "views"
+XRAY = Path(__file__).with_name("xray")

@@ -12,14 +12,13 @@ from typing import TypeAlias
 import numpy as np
 
 from edge_infer.arrays import Floats, Picture
-from edge_infer.backends import Backend, load_backend
-from edge_infer.backends.base import gpu_errors
+from edge_infer.backends import load_backend
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
-from edge_infer.kernels.cuda.memory import CudaArray, is_on_gpu, to_host
-from edge_infer.manifest import Manifest
+from edge_infer.kernels.cuda.memory import CudaArray
+from edge_infer.loaded_model import LoadedModel, grey_on_host
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import Color, prepare, to_grey
+from edge_infer.preprocess import Color, prepare
 from edge_infer.read_ahead import map_ahead
 from edge_infer.scan_area import ScanArea
 from edge_infer.sources import Clip, Frame, open_video
@@ -48,40 +47,16 @@ class _Measured:
     elapsed_s: float
 
 
-class ViewClassifier:
+class ViewClassifier(LoadedModel):
     """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
-
-    def __init__(self, manifest: Manifest, backend: Backend) -> None:
-        self.manifest = manifest
-        self.classes = tuple(manifest.classes)
-        self.threshold = manifest.scorer.threshold
-        self.backend = backend.name
-        self.passed_over = dict(backend.passed_over)
-        self._engine: Backend | None = backend
 
     @classmethod
     def load(
         cls, path: str | PathLike[str] | None = None, backend: str = "auto", *, threads: int | None = None
     ) -> "ViewClassifier":
         """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8."""
-        model = ModelFolder.open(path)
+        model = ModelFolder.open(path, "views")
         return cls(model.manifest, load_backend(model.network(), backend, threads))
-
-    def __enter__(self) -> "ViewClassifier":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Free the backend's threads and weights."""
-        self._engine = None
-
-    @property
-    def engine(self) -> Backend:
-        if self._engine is None:
-            raise UsageError("the model is closed; load it again")
-        return self._engine
 
     def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
@@ -172,9 +147,5 @@ class ViewClassifier:
 
 
 def _as_frame(item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
-    image = item.image if isinstance(item, Frame) else item
-    if is_on_gpu(image):
-        with gpu_errors():
-            image = to_host(image)  # preprocessing runs on the CPU
-    grey = to_grey(image, color)
+    grey = grey_on_host(item.image if isinstance(item, Frame) else item, color)
     return Frame(grey, item.index, item.time_s, item.region) if isinstance(item, Frame) else Frame(grey, index, time_s)

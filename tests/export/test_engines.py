@@ -85,3 +85,8 @@ def test_build_needs_neither_torch_nor_triton(model_path):
 def test_missing_tensorrt_is_found_before_the_export(checkpoint, tmp_path):
     done = without(["tensorrt", "tensorrt_rtx"], "export", checkpoint, "--out", tmp_path / "model", "--tensorrt")
     assert (done.returncode, "pip install '.[tensorrt]'" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_chest_model(chest_path, library):
+    build_both(chest_path, library)
+    assert b"soft" in compile_engine(ModelFolder.read(chest_path).network(), True, library, None).content

@@ -74,16 +74,17 @@ def test_model_that_lost_too_much_is_not_written(checkpoint, model_path, tmp_pat
 def test_margin_names_each_loss():
     rng = np.random.default_rng(0)
     known, unknown = rng.integers(0, 9, (200, 2)).astype(float), rng.integers(4, 15, (50, 2)).astype(float)
-    exact, targets = Scored(known, unknown, 5.0), known.argmin(axis=1)
+    targets = known.argmin(axis=1)
+    exact = Scored.of_distances(known, targets, unknown, 5.0)
     expected = roc_auc_score([0] * 200 + [1] * 50, np.r_[known, unknown].min(axis=1))
-    assert check_margin(exact, exact, targets, "fp16", 0)["auroc"]["fp16"] == pytest.approx(expected)
+    assert check_margin(exact, exact, "fp16", 0)["auroc"]["fp16"] == pytest.approx(expected)
     for lowered, cause in (
-        (Scored(known[:, ::-1], unknown, 5.0), "accuracy fell from 1.000"),
-        (Scored(known, unknown - 2, 5.0), "AUROC fell"),
-        (Scored(known, unknown, 2.0), r"coarsely: \d+ of 250 decisions changed"),
+        ((known[:, ::-1], targets, unknown, 5.0), "accuracy fell from 1.000"),
+        ((known, targets, unknown - 2, 5.0), "AUROC fell"),
+        ((known, targets, unknown, 2.0), r"coarsely: \d+ of 250 decisions changed"),
     ):
         with pytest.raises(ModelError, match=cause):
-            check_margin(exact, lowered, targets, "fp16", 0.01)
+            check_margin(exact, Scored.of_distances(*lowered), "fp16", 0.01)
 
 
 @pytest.mark.parametrize("name", ["b0", "b3", "b7"])

@@ -18,6 +18,7 @@ from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.export import build
 from edge_infer.export.stand_in import write_stand_in
 from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.head import JoinedHead
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.onnx_builder import FLOAT, UINT8, GraphBuilder
 from edge_infer.kernels.plan import Buffer, Launch, Plan
@@ -71,8 +72,10 @@ def test_any_batch_from_any_thread(gpu):
 
 
 def test_another_head_needs_no_other_backend(gpu):
-    head, batch = SubspaceHead(*subspace_weights(3, 64, 20, 6, 2)), pictures(2)
-    outputs = PixelsAsFeatures(Network(b"", head, pictures(0), []), gpu).infer(batch)
+    gate, vote = MahalanobisHead(*gaussian_weights(64, 1)[:2]), SubspaceHead(*subspace_weights(3, 64, 20, 6, 2))
+    head, batch = JoinedHead(gate, vote), pictures(2)
+    outputs = PixelsAsFeatures(tiny_network(head), gpu).infer(batch)
+    assert [*outputs] == ["distances", "soft", "hard"]
     for name, expected in head.reference(batch.reshape(-1, 64) / 64).items():
         np.testing.assert_allclose(outputs[name], expected, rtol=1e-4)
 
@@ -134,16 +137,16 @@ def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, reques
 def test_only_the_command_builds_a_missing_or_damaged_engine(library, stand_in, without_triton, capsys):
     with pytest.raises(EngineMissingError, match=f"has not been built; run: edge-infer build {stand_in}"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert f"edge-infer build {stand_in}" in describe_backend(load_classifier(stand_in, "auto", None))
+    assert f"edge-infer build {stand_in}" in describe_backend(load_classifier(ViewClassifier, stand_in, "auto", None))
     assert not cache.cache_folder().exists()
 
-    assert load_classifier(stand_in, "tensorrt", None).backend == "tensorrt"
+    assert load_classifier(ViewClassifier, stand_in, "tensorrt", None).backend == "tensorrt"
     assert "one is built first" in capsys.readouterr().err
     (engine,) = engines.engine_cache().glob("*.engine")
     engine.write_bytes(engine.read_bytes()[:-1])
     with pytest.raises(EngineMissingError, match="damaged, or were built for another set-up"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert load_classifier(stand_in, "tensorrt", None).backend == "tensorrt"
+    assert load_classifier(ViewClassifier, stand_in, "tensorrt", None).backend == "tensorrt"
     library.api.loads = False
     with pytest.raises(EngineMissingError, match="stale"):
         ViewClassifier.load(stand_in, "tensorrt")

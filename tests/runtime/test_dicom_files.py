@@ -11,7 +11,7 @@ from pydicom.data import get_testdata_file
 from pydicom.encaps import encapsulate
 
 from edge_infer import InputError, open_video
-from edge_infer.errors import NotUltrasoundError
+from edge_infer.errors import OtherModalityError
 from edge_infer.scan_area import Box
 from tests.scans import PATIENT_NAME, cut, dicom, save, scans
 
@@ -171,7 +171,7 @@ def test_header_that_contradicts_its_jpeg(tmp_path):
 
 
 def test_refusals_from_the_header(tmp_path):
-    with pytest.raises(NotUltrasoundError, match="'CT'"):
+    with pytest.raises(OtherModalityError, match="'CT'"):
         open_video(save(dicom(GREY, Modality="CT"), tmp_path / "a.dcm"))
     with pytest.raises(InputError, match="60000 x 60000"):
         open_video(save(dicom(GREY, Rows=60000, Columns=60000), tmp_path / "b.dcm"))

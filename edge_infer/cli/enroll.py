@@ -1,0 +1,58 @@
+"""`edge-infer enroll` and `edge-infer calibrate`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from edge_infer.cli.options import Force, Out, VoteRule
+from edge_infer.cli.summary import plural
+from edge_infer.cli.terminal import TerminalProgress, printable, say
+
+Base = Annotated[Path | None, Option(metavar="BASE", help="A chest model.", show_default="the starter chest model")]
+
+
+def enroll(
+    support: Annotated[Path, Option(metavar="DIR", help="A folder for each class, or a table of path and label.")],
+    out: Out,
+    model: Base = None,
+    vote: Annotated[VoteRule | None, Option(help="How the subspaces decide.", show_default="the base's")] = None,
+    force: Force = False,
+) -> None:
+    """Make a chest X-ray classifier from a few films of each class. Needs no torch and no training.
+
+    Example: edge-infer enroll --support examples/ --out model
+    """
+    from edge_infer.xray import enroll as library
+
+    rule = vote.value if vote else None
+    found = library.enroll(support, out, model, rule=rule, force=force, progress=TerminalProgress())
+    for name, count in found.counts.items():
+        accuracy = found.leave_one_out[name]
+        figure = "needs a second patient" if accuracy is None else f"{accuracy:.0%}"
+        print(printable(f"{name}: {plural(count, 'film')}, leave-one-out accuracy {figure}"))
+    for warning in found.warnings:
+        say(f"warning: {warning}")
+    say("So few films say little about accuracy. Measure it on other patients with `edge-infer evaluate`.")
+    say(f"Wrote {out}. Next: edge-infer run --images FILMS --model {shlex.quote(str(out))}")
+
+
+def calibrate(
+    data: Annotated[Path, Option(metavar="DIR_OR_CSV", help="The site's frontal chest films. They need no labels.")],
+    out: Out,
+    model: Base = None,
+    false_rejection_rate: Annotated[float, Option(help="Share of the site's films that may be rejected.")] = 0.05,
+    force: Force = False,
+) -> None:
+    """Refit a chest model's gate to a site's own films. Needs no torch and no training.
+
+    Example: edge-infer calibrate --data films/ --model model --out site-model
+    """
+    from edge_infer.xray.calibrate import calibrate_gate
+
+    progress = TerminalProgress()
+    found = calibrate_gate(data, out, model, false_rejection_rate=false_rejection_rate, force=force, progress=progress)
+    print(f"Of {found.films} films of {found.patients} patients, the gate rejected {found.rejected_before:.1%}.")
+    print(f"Refitted, it rejects {found.rejected_after:.1%}, with each patient held out in turn.")
+    say(f"Wrote {out}")

@@ -1,0 +1,84 @@
+"""Refits a chest model's gate to a site's own films, which need no labels. Needs no torch."""
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from edge_infer import atomic
+from edge_infer.errors import UsageError
+from edge_infer.fitting.gaussians import adapt_gaussian
+from edge_infer.fitting.threshold import conformal_threshold, patient_quantiles, patient_weights, patients_needed
+from edge_infer.labels import read_unlabelled
+from edge_infer.model_folder import MODEL_FILES, ModelFolder
+from edge_infer.progress import SILENT, Progress
+from edge_infer.xray.measure import measure_films
+
+_FOLDS = 5
+_FARTHEST_SITE = 1.5  # its median score, in thresholds
+
+
+@dataclass(frozen=True)
+class Calibration:
+    films: int
+    patients: int
+    rejected_before: float  # shares of the site's films, with patients weighted equally
+    rejected_after: float  # each under statistics that were fitted without its patient
+
+
+def calibrate_gate(
+    data: str | PathLike[str],
+    out: str | PathLike[str],
+    model: str | PathLike[str] | None = None,
+    *,
+    false_rejection_rate: float = 0.05,
+    force: bool = False,
+    progress: Progress = SILENT,
+) -> Calibration:
+    """Write the model folder `out`: the chest `model`, or the starter, with its classes and a new gate."""
+    data, out, needed = Path(data), Path(out), patients_needed(false_rejection_rate)
+    atomic.check_replaceable(out, MODEL_FILES, force)
+    base = ModelFolder.open(model, "xray")
+    measured = measure_films(base, read_unlabelled(data), progress)
+    if measured.nameless:
+        progress.note(f"{measured.nameless} films have no patient in a table or a tag, so each counts as its own.")
+    ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
+    # Fitted to other pictures, the gate would let their kind through.
+    if not (typical := float(np.median(ratios))) <= _FARTHEST_SITE:
+        raise UsageError(f"{data}: most of these do not look like frontal chest X-rays, so the gate was not refitted")
+    kept = ratios <= max(_FARTHEST_SITE, 2 * typical)
+    for at in np.flatnonzero(~kept):
+        progress.note(f"Left out {measured.files[at].path}, which is far from the other films.")
+    features, patients = measured.features[kept], measured.patients[kept]
+    if (count := len(np.unique(patients))) < needed:
+        raise UsageError(
+            f"{data}: has films of {count} patients, and a false-rejection rate of {100 * false_rejection_rate:g}% "
+            f"takes {needed}; add {needed - count} more"
+        )
+
+    folds, scores = np.unique(patients, return_inverse=True)[1] % _FOLDS, np.empty(len(patients))
+    for fold in progress.track(np.unique(folds), "Setting the threshold", _FOLDS):
+        scores[folds == fold] = adapt_gaussian(base.gaussians, features[folds != fold]).distances(
+            features[folds == fold]
+        )[:, 0]
+    threshold, weights = conformal_threshold(scores, patients, false_rejection_rate), patient_weights(patients)
+    found = Calibration(
+        len(patients), count, float(weights @ (ratios[kept] > 1)), float(weights @ (scores > threshold))
+    )
+    calibration = {
+        "method": "site cross-fit",
+        "false_rejection_rate": false_rejection_rate,
+        "patients": count,
+        "measured": {"films_rejected": found.rejected_after},
+    }
+    manifest = replace(
+        base.manifest, scorer=replace(base.manifest.scorer, threshold=threshold), calibration=calibration
+    )
+    gate, quantiles = (
+        adapt_gaussian(base.gaussians, features),
+        patient_quantiles(scores, patients, np.linspace(0, 1, 101)),
+    )
+    refitted = replace(base, manifest=manifest, gaussians=gate, global_gaussian=gate, score_quantiles=quantiles)
+    refitted.with_new_probes().write(out, force)
+    return found

@@ -1,0 +1,136 @@
+"""The chest X-ray classifier that hosts embed."""
+
+import itertools
+import math
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from edge_infer.arrays import Picture
+from edge_infer.backends import Backend, default_threads, load_backend
+from edge_infer.backends.base import Outputs
+from edge_infer.errors import InputError, ModelError, OtherModalityError, UsageError
+from edge_infer.kernels.cuda.memory import CudaArray
+from edge_infer.loaded_model import LoadedModel, grey_on_host
+from edge_infer.manifest import Manifest
+from edge_infer.model_folder import ModelFolder
+from edge_infer.preprocess import Color
+from edge_infer.read_ahead import map_ahead
+from edge_infer.sources.films import Film, read_film
+from edge_infer.xray.ensemble import winners
+from edge_infer.xray.preprocess import prepare_film
+from edge_infer.xray.results import Reason, XrayResult
+
+_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Found:
+    """A file that turned up in a folder. If its header names another modality, it gets no result."""
+
+    path: Path
+
+
+AnyFilm: TypeAlias = str | PathLike[str] | Picture | CudaArray
+
+
+@dataclass(frozen=True)
+class _Input:
+    source: str | None
+    pixels: Picture
+    reason: Reason | None
+
+
+class XrayClassifier(LoadedModel):
+    """Gives a chest X-ray one of the enrolled classes, or rejects the picture. One instance can serve many threads."""
+
+    def __init__(self, manifest: Manifest, backend: Backend, threads: int | None = None) -> None:
+        super().__init__(manifest, backend)
+        self._threads = threads or default_threads()
+
+    @classmethod
+    def load(
+        cls, path: str | PathLike[str] | None, backend: str = "auto", *, threads: int | None = None
+    ) -> "XrayClassifier":
+        """Load a model folder from `enroll`. `threads` defaults to the usable cores, up to 8."""
+        model = ModelFolder.open(path, "xray")
+        if not model.manifest.classes:
+            raise ModelError(f"{model.folder}: has no classes yet; give it some with `edge-infer enroll`")
+        return cls(model.manifest, load_backend(model.network(), backend, threads), threads)
+
+    def predict(self, film: AnyFilm, color: Color = "rgb") -> XrayResult:
+        """Score one file, or one uint8 array (H, W) or (H, W, 3). Raises InputError for an unreadable file."""
+        prepared = self._prepare(film, color)
+        return self._decide([prepared], self.engine.infer(prepared.pixels[None]))[0]
+
+    def predict_batch(self, films: Iterable[AnyFilm], color: Color = "rgb") -> list[XrayResult]:
+        """A result for each film, in order. That of an unreadable file has `error` set, and is not accepted."""
+        return list(self.stream(films, color))
+
+    def stream(self, films: Iterable[AnyFilm | Found], color: Color = "rgb") -> Generator[XrayResult, None, None]:
+        """As `predict_batch`, yielding results as they come. Each core decodes and scores batches of its own."""
+        if isinstance(films, str | PathLike):
+            raise UsageError(f"expected several films, not one path; pass [{str(films)!r}], or call predict")
+        if isinstance(films, np.ndarray) and (films.ndim == 2 or films.shape[2:] in ((1,), (3,))):
+            raise UsageError(f"an array of shape {films.shape} is one film; pass it to predict, or in a list")
+        return self._stream(films, color)
+
+    def _stream(self, films: Iterable[AnyFilm | Found], color: Color) -> Generator[XrayResult, None, None]:
+        # An array is taken in at once, since its owner may write the next film into it.
+        items = (f if isinstance(f, str | PathLike | Found) else self._prepare(f, color) for f in films)
+        batches = iter(lambda: list(itertools.islice(items, _BATCH)), [])
+        with closing(map_ahead(self._score_batch, batches, self._threads)) as scored:
+            for results in scored:
+                yield from results
+
+    def _score_batch(self, items: list[str | PathLike[str] | Found | _Input]) -> list[XrayResult]:
+        slots: list[_Input | XrayResult] = []
+        for item in items:
+            try:
+                slots.append(item if isinstance(item, _Input) else self._prepare(item, "rgb"))
+            except InputError as error:
+                if not (isinstance(item, Found) and isinstance(error, OtherModalityError)):
+                    slots.append(XrayResult(error.source, error=error.cause))
+        inputs = [slot for slot in slots if isinstance(slot, _Input)]
+        outputs = self.engine.infer_on_one_lane(np.stack([item.pixels for item in inputs])) if inputs else {}
+        results = iter(self._decide(inputs, outputs) if inputs else ())
+        return [next(results) if isinstance(slot, _Input) else slot for slot in slots]
+
+    def _prepare(self, item: AnyFilm | Found, color: Color) -> _Input:
+        if isinstance(item, Found):
+            source, film = str(item.path), read_film(item.path)
+        elif isinstance(item, str | PathLike):
+            source, film = str(Path(item)), read_film(item, any_modality=True)
+        else:
+            source, film = None, Film(grey_on_host(item, color))
+        size_px = self.manifest.preprocessing.size_px
+        if (pixels := prepare_film(film.image, size_px)) is None:
+            return _Input(source, np.zeros((size_px, size_px), np.uint8), "blank")
+        return _Input(source, pixels, film.disqualified)
+
+    def _decide(self, inputs: list[_Input], outputs: Outputs) -> list[XrayResult]:
+        assert self.manifest.vote
+        results = []
+        for row, (item, best) in enumerate(zip(inputs, winners(outputs, self.manifest.vote.rule), strict=True)):
+            shares, agreement, score = outputs["soft"][row], outputs["hard"][row, best], outputs["distances"][row, 0]
+            if not np.isfinite([*shares, agreement, score]).all():
+                shares, agreement, score = np.full(len(shares), 1 / len(shares)), 0.0, math.inf
+            reason = item.reason or ("not_a_chest_xray" if score > self.threshold else None)
+            results.append(
+                XrayResult(
+                    source=item.source,
+                    label=None if reason else self.classes[best],
+                    best_label=self.classes[best],
+                    accepted=reason is None,
+                    reason=reason,
+                    probabilities=dict(zip(self.classes, shares.tolist(), strict=True)),
+                    agreement=round(float(agreement), 6),
+                    score=float(score),
+                )
+            )
+        return results

@@ -1,0 +1,134 @@
+"""Gives a chest model its classes, from a few films of each. Needs no torch and no training."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from edge_infer import atomic
+from edge_infer.arrays import Floats, Integers
+from edge_infer.errors import InputError, UsageError
+from edge_infer.kernels.subspace_vote.reference import vote
+from edge_infer.labels import read_labels
+from edge_infer.manifest import Vote
+from edge_infer.model_folder import MODEL_FILES, ModelFolder
+from edge_infer.progress import SILENT, Progress
+from edge_infer.xray.ensemble import winners
+from edge_infer.xray.measure import Measured, measure_films
+
+MOST_CLASSES = 256
+# A score this many times the threshold is no borderline film.
+FAR = 3.0
+_TOLD_APART = 0.7  # below this accuracy between two classes, a few films do not show that it beats chance
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    counts: dict[str, int]  # distinct films
+    # Each film against prototypes without its patient. None for a class that has only one patient.
+    leave_one_out: dict[str, float | None]
+    warnings: list[str]
+
+
+def enroll(
+    support: str | PathLike[str],
+    out: str | PathLike[str],
+    model: str | PathLike[str] | None = None,
+    *,
+    rule: str | None = None,
+    force: bool = False,
+    progress: Progress = SILENT,
+) -> Enrolment:
+    """Write the model folder `out`: the base `model`, or the starter, with a class for each folder in `support`."""
+    support, out = Path(support), Path(out)
+    files = read_labels(support)
+    classes = sorted({file.label for file in files})
+    if len(classes) == 1:
+        raise UsageError(
+            f"{support}: has the one class {classes[0]!r}, which would be given to every film; "
+            "add a folder of images without the finding"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise UsageError(f"{support}: has {len(classes)} classes; the limit is {MOST_CLASSES}")
+    atomic.check_replaceable(out, MODEL_FILES, force)
+    base = ModelFolder.open(model, "xray")
+    assert base.ensemble
+    assert base.manifest.vote
+    voting = replace(base.manifest.vote, rule=rule or base.manifest.vote.rule)
+    measured = measure_films(base, files, progress)
+    if empty := sorted(set(classes) - {file.label for file in measured.files}):
+        raise UsageError(f"{support}: has no X-ray for {', '.join(empty)}")
+    warnings = _check_gate(base, measured) + _find_duplicates(measured)
+
+    targets = np.array([classes.index(file.label) for file in measured.files])
+    distinct = np.unique(np.c_[measured.originals, targets], axis=0, return_index=True)[1]
+    embeddings, targets = base.ensemble.embed(measured.features[distinct]), targets[distinct]
+    ensemble = base.ensemble.enrolled(embeddings, targets)
+    votes, judged = _leave_one_out(embeddings, targets, measured.patients[distinct], voting)
+    right = winners(votes, voting.rule) == targets
+    accuracy = {
+        name: float(right[mine].mean()) if (mine := judged & (targets == at)).any() else None
+        for at, name in enumerate(classes)
+    }
+    warnings += _find_confusable(classes, votes["soft"][judged], targets[judged])
+
+    counts = dict(zip(classes, ensemble.counts.tolist(), strict=True))
+    provenance = base.manifest.provenance | {"enrolment": {"counts": counts, "leave_one_out": accuracy}}
+    manifest = replace(base.manifest, classes=classes, vote=voting, provenance=provenance)
+    replace(base, manifest=manifest, ensemble=ensemble).with_new_probes().write(out, force)
+    return Enrolment(counts, accuracy, warnings)
+
+
+def _check_gate(base: ModelFolder, measured: Measured) -> list[str]:
+    ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
+    if not ratios.max() <= FAR:
+        raise InputError(
+            measured.files[int(ratios.argmax())].path,
+            "does not look like a frontal chest X-ray; remove it. If it is one, run `edge-infer calibrate` first",
+        )
+    return [
+        f"{file.path} is an unusual film, which `run` would reject; check it"
+        for file, ratio in zip(measured.files, ratios, strict=True)
+        if ratio > 1
+    ]
+
+
+def _find_duplicates(measured: Measured) -> list[str]:
+    warnings = []
+    for file, at in zip(measured.files, measured.originals, strict=True):
+        if (first := measured.files[at]) is not file:
+            effect = "it counts once" if first.label == file.label else "one of the two labels must be wrong"
+            warnings.append(f"{file.path} is a duplicate of {first.path}, so {effect}")
+    return warnings
+
+
+def _leave_one_out(
+    embeddings: Floats, targets: Integers, patients: Integers, voting: Vote
+) -> tuple[dict[str, Floats], Integers]:
+    """Each film's votes without its patient's films, and whether every class still had a prototype then."""
+    members = np.eye(targets.max() + 1)[targets]
+    sums, counts = np.einsum("nc,nse->sce", members, embeddings), members.sum(axis=0)
+    votes = {"soft": np.zeros(members.shape), "hard": np.zeros(members.shape)}
+    judged = np.zeros(len(targets), bool)
+    for patient in np.unique(patients):
+        own = patients == patient
+        left = counts - members[own].sum(axis=0)
+        if (present := left > 0).sum() > 1:
+            prototypes = (sums - np.einsum("nc,nse->sce", members[own], embeddings[own]))[:, present]
+            for name, shares in vote(embeddings[own], prototypes / left[present, None], voting.squared).items():
+                votes[name][np.ix_(own, present)] = shares
+            judged[own] = present[targets[own]]
+    return votes, judged
+
+
+def _find_confusable(classes: list[str], shares: Floats, targets: Integers) -> list[str]:
+    warnings = []
+    for one, other in combinations(np.unique(targets).tolist(), 2):
+        rates = [(shares[targets == a, a] > shares[targets == a, b]).mean() for a, b in ((one, other), (other, one))]
+        if (accuracy := float(np.mean(rates))) < _TOLD_APART:
+            warnings.append(
+                f"it cannot tell {classes[one]} from {classes[other]}: {accuracy:.0%} right, where chance is 50%"
+            )
+    return warnings

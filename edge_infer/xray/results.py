@@ -1,0 +1,22 @@
+"""What the X-ray classifier returns. docs/chest.md describes each field."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+Reason = Literal["not_a_chest_xray", "blank", "other_modality", "not_frontal"]
+
+
+@dataclass(frozen=True)
+class XrayResult:
+    """One film's result. A file that could not be read has only `source` and `error`."""
+
+    source: str | None
+    label: str | None = None  # None when rejected
+    best_label: str | None = None
+    accepted: bool = False
+    reason: Reason | None = None  # why it was rejected
+    probabilities: dict[str, float] = field(default_factory=dict)  # among the enrolled classes alone
+    agreement: float = 0.0  # the share of subspaces that chose `best_label`
+    score: float = math.inf  # a squared distance from chest X-rays: larger is more unusual
+    error: str | None = None

@@ -1,0 +1,67 @@
+"""Scores an enrolled model on labelled films, each class against the rest. Needs no torch."""
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_infer.arrays import Floats
+from edge_infer.errors import InputError, UsageError
+from edge_infer.labels import read_labels
+from edge_infer.progress import SILENT, Progress
+from edge_infer.training.intervals import with_interval
+from edge_infer.xray.classifier import XrayClassifier
+
+
+def evaluate_model(
+    model: str | PathLike[str],
+    data: str | PathLike[str],
+    *,
+    prevalence: float = 0.05,
+    backend: str = "auto",
+    progress: Progress = SILENT,
+) -> dict[str, Any]:
+    """A table's test rows are used if it has any. A rejected film counts as given no class, and ranks lowest."""
+    if not 0 < prevalence < 1:
+        raise UsageError(f"the prevalence is {prevalence}; expected a share between 0 and 1, such as 0.05")
+    files = read_labels(Path(data), progress)
+    files = [file for file in files if file.split == "test"] or files
+    with XrayClassifier.load(model, backend) as classifier:
+        classes = classifier.classes
+        if not set(classes) & {file.label for file in files}:
+            raise UsageError(f"{data}: has no film of the model's classes, {', '.join(classes)}")
+        results = list(progress.track(classifier.stream(file.path for file in files), "Scoring", len(files)))
+    for result in results:
+        if result.error:
+            raise InputError(str(result.source), result.error)
+    patients = np.unique([file.patient or str(file.path) for file in files], return_inverse=True)[1]
+    figures = {}
+    for name in classes:
+        truth = np.array([file.label == name for file in files])
+        given = np.array([result.label == name for result in results])
+        ranks = np.unique([r.probabilities[name] if r.accepted else -1 for r in results], return_inverse=True)[1]
+        measures = {
+            "auroc": partial(_auroc, truth, ranks),
+            "sensitivity": partial(_share, given, truth),
+            "specificity": partial(_share, ~given, ~truth),
+            "precision": partial(_precision, given, truth, prevalence),
+        }
+        figures[name] = {"films": int(truth.sum())} | {k: with_interval(m, patients) for k, m in measures.items()}
+    rejected = sum(not result.accepted for result in results)
+    return {"films": len(files), "rejected": rejected, "prevalence": prevalence, "classes": figures}
+
+
+def _share(chosen: Any, among: Any, weights: Floats) -> float:
+    return float(weights[chosen & among].sum() / weights[among].sum())
+
+
+def _precision(given: Any, truth: Any, prevalence: float, weights: Floats) -> float:
+    hits, false_alarms = prevalence * _share(given, truth, weights), (1 - prevalence) * _share(given, ~truth, weights)
+    return float(np.divide(hits, hits + false_alarms))
+
+
+def _auroc(truth: Any, ranks: Any, weights: Floats) -> float:
+    positives, negatives = (np.bincount(ranks, weights * side) for side in (truth, ~truth))
+    return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))

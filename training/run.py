@@ -1,0 +1,51 @@
+"""Opens a checkpoint folder for training: a new run, one to resume, or one that has finished."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from edge_infer import atomic
+from edge_infer.errors import UsageError
+from edge_infer.progress import Progress
+from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, AnyCheckpoint
+from edge_infer.training.samples import Sample
+
+_START_AGAIN = "choose another --out, or start again with --force"
+
+
+class Run:
+    """Made before the data is read, so that a wrong call fails at once. Nothing is written until `begin`."""
+
+    def __init__(self, kind: type[AnyCheckpoint[Any, Any]], out: Path, recipe: Any, force: bool) -> None:
+        self._out, self._force = out, force
+        self._earlier = earlier = kind.read(out) if (out / DESCRIPTION).exists() and not force else None
+        if earlier is None:
+            atomic.check_replaceable(out, CHECKPOINT_FILES, force)
+        elif changed := [name for name, value in asdict(recipe).items() if getattr(earlier.recipe, name) != value]:
+            raise UsageError(f"{out}: was trained with another {', '.join(changed)}; {_START_AGAIN}")
+        self.resuming = earlier is not None and (out / RESUME_STATE).exists()
+
+    def has_finished(self, checkpoint: AnyCheckpoint[Any, Any], progress: Progress) -> bool:
+        if not (earlier := self._earlier):
+            return False
+        if (earlier.splits, earlier.labels_digest) != (checkpoint.splits, checkpoint.labels_digest):
+            raise UsageError(f"{self._out}: was trained on other files, labels or splits; {_START_AGAIN}")
+        if finished := not self.resuming and (self._out / BEST_WEIGHTS).exists():
+            progress.note(f"{self._out} has already finished training.")
+        return finished
+
+    def begin(self, checkpoint: AnyCheckpoint[Any, Any]) -> None:
+        if self._earlier is None:
+            with atomic.new_folder(self._out, CHECKPOINT_FILES, self._force) as draft:
+                checkpoint.write(draft)
+
+
+def describe_splits(samples: list[Sample], progress: Progress) -> tuple[dict[str, str], str]:
+    """Each file's split, and a digest that changes if any label does."""
+    for split in ("train", "val", "calibration", "test"):
+        if members := [sample for sample in samples if sample.split == split]:
+            patients, labels = len({sample.patient for sample in members}), sorted({s.label for s in members})
+            progress.note(f"{split}: {len(members)} files of {patients} patients, in {', '.join(labels)}")
+    labels_digest = hashlib.sha256("\n".join(sample.label for sample in samples).encode()).hexdigest()
+    return {sample.digest: str(sample.split) for sample in samples}, labels_digest
