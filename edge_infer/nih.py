@@ -19,6 +19,12 @@ _VALIDATED = {1: ("Atelectasis", "Consolidation", "Pleural_Thickening")} | {n: _
 CLASSES = frozenset(name for names in _TESTED.values() for name in names)
 
 
+def is_its_table(table: Path) -> bool:
+    with table.open(encoding="utf-8-sig") as file:
+        start = file.read(4096).lower()
+    return all(column in start for column in COLUMNS)
+
+
 def split_of(label: str, group: int) -> str:
     """The role that a class has in a group."""
     if group not in _TESTED:

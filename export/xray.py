@@ -97,8 +97,8 @@ def export_xray(
     }
     if precision != "fp32":
         exact, model = model, fitter.fit(lowered, precision)
-        scored = (_score(each, validation[:_JUDGED_FILMS], trained, films) for each in (exact, model))
-        provenance["precision"] = check_margin(*scored, precision, margin) | {"unknowns": "synthetic"}
+        before, after = (_score(each, validation[:_JUDGED_FILMS], trained, films) for each in (exact, model))
+        provenance["precision"] = check_margin(before, after, precision, margin) | {"unknowns": "synthetic"}
     manifest = replace(
         model.manifest, provenance=model.manifest.provenance | provenance, licence=licence, notice=notice
     )

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,17 +85,25 @@ class _Found(NamedTuple):
 
 def _inspect(look: Look, file: LabelledFile) -> _Found | InputError:
     try:
-        usable, tagged = look(file.path)
+        status = file.path.stat()
+        usable, tagged, digest = _read_once(look, file.path.absolute(), status.st_size, status.st_ctime_ns)
+    except OSError as error:
+        return InputError(file.path, f"cannot be opened ({error.strerror})")
     except InputError as error:
         return error
-    if not usable:
+    if not len(usable):
         return InputError(file.path, "shows nothing but blank frames; remove it from the data")
-    digest = hashlib.sha256()
-    with file.path.open("rb") as stream:
+    return _Found(Sample(file.path, file.label, file.split, digest, usable), file.patient, tagged)
+
+
+@lru_cache(maxsize=2**17)
+def _read_once(look: Look, path: Path, *_version: int) -> tuple[Integers, str | None, str]:
+    """Baselines and ablations go through the same files one after another."""
+    (usable, tagged), digest = look(path), hashlib.sha256()
+    with path.open("rb") as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
-    sample = Sample(file.path, file.label, file.split, digest.hexdigest()[:32], np.array(usable, np.int32))
-    return _Found(sample, file.patient, tagged)
+    return np.array(usable, np.int32), tagged, digest.hexdigest()[:32]
 
 
 def _number_patients(found: list[_Found]) -> list[Sample]:

@@ -54,5 +54,5 @@ def calibrate(
     progress = TerminalProgress()
     found = calibrate_gate(data, out, model, false_rejection_rate=false_rejection_rate, force=force, progress=progress)
     print(f"Of {found.films} films of {found.patients} patients, the gate rejected {found.rejected_before:.1%}.")
-    print(f"Refitted, it rejects {found.rejected_after:.1%}, with each patient held out in turn.")
+    print(f"Refitted, it rejects {found.rejected_after:.1%}, of patients who were held out.")
     say(f"Wrote {out}")

@@ -11,6 +11,8 @@ _REASONS = {
     "blank": "blank",
     "not_a_chest_xray": "unlike a frontal chest X-ray",
     "other_modality": "its header names another modality",
+    "negative": "a negative, or not upright",
+    "other_body_part": "its header names another body part",
     "not_frontal": "its header names a lateral view",
     "unsettled": "no one view fills most of it",
     "incomplete": "incomplete",

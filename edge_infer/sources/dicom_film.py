@@ -1,22 +1,28 @@
 """A DICOM radiograph's grey levels, by one rule.
 
-The modality transform comes first. Then the first VOI table applies, or else the first window if it is sound, or
-else the range in use. MONOCHROME1 is inverted last.
+The modality transform comes first. Then the first VOI table applies, or else the first window if it is sound. A
+negative is inverted once, and the range that is left in use becomes 8 bits.
 """
 
 from pathlib import Path
 
 import numpy as np
-from pydicom.pixels.processing import apply_modality_lut, apply_voi
+from pydicom import Dataset
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import OtherModalityError
 from edge_infer.sources.dicom import UNSTATED_MODALITIES, DicomClip
 from edge_infer.sources.films import Disqualified
-from edge_infer.sources.levels import to_8_bits
+from edge_infer.sources.levels import range_in_use, to_8_bits
 
 _RADIOGRAPHS = {"CR", "DX", "DR", "RG"}
-_LATERAL = {"LL", "RL", "LAT", "LATERAL"}
+_LATERAL = {"LL", "RL", "LAT", "LATERAL", "LEFT LATERAL", "RIGHT LATERAL"}
+# Sites name the chest in many ways and languages, so only the standard's names for other parts count.
+_OTHER_PARTS = {
+    *("SKULL", "HEAD", "JAW", "NECK", "CSPINE", "TSPINE", "LSPINE", "SSPINE", "SPINE", "COCCYX", "BREAST"),
+    *("ABDOMEN", "ABDOMENPELVIS", "PELVIS", "HIP", "FEMUR", "KNEE", "LEG", "ANKLE", "FOOT", "TOE", "EXTREMITY"),
+    *("SHOULDER", "CLAVICLE", "HUMERUS", "ARM", "ELBOW", "FOREARM", "WRIST", "HAND", "FINGER"),
+}
 
 
 class DicomFilm(DicomClip):
@@ -30,32 +36,43 @@ class DicomFilm(DicomClip):
             if not self._any_modality or "Rows" not in self._header:
                 raise OtherModalityError(self.path, f"is DICOM of modality {modality[:16]!r}, not an X-ray")
             self.disqualified = "other_modality"
-        elif str(self._header.get("ViewPosition") or "").upper() in _LATERAL:
-            self.disqualified = "not_frontal"
+        elif str(self._header.get("BodyPartExamined") or "").upper().replace("-", "") in _OTHER_PARTS:
+            self.disqualified = "other_body_part"
+        else:
+            codes = (str(item.get("CodeMeaning")).upper() for item in self._header.get("ViewCodeSequence") or [])
+            if {str(self._header.get("ViewPosition")).upper(), *codes} & _LATERAL:
+                self.disqualified = "not_frontal"
 
     def _grey(self, pixels: Picture) -> Picture:
         header = self._header
         if not header.PhotometricInterpretation.startswith("MONOCHROME"):
             return super()._grey(pixels)
-        # Working on each level once, and not on each of some ten million pixels.
-        lowest, highest = int(pixels.min()), int(pixels.max())
-        tabled = pixels.dtype.kind in "iu" and pixels.itemsize <= 2
-        levels = self._display(np.arange(lowest, highest + 1).astype(pixels.dtype) if tabled else pixels)
-        grey: Picture = levels[pixels.astype(np.int32) - lowest] if tabled else levels
-        return 255 - grey if header.PhotometricInterpretation == "MONOCHROME1" else grey
+        values = self._apply_voi(self._apply_modality(pixels))
+        if header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE":
+            values = -values
+        if isinstance(padding := header.get("PixelPaddingValue"), int):
+            values[pixels == np.array(padding).astype(pixels.dtype)] = np.nan  # which shows as black
+        return (
+            to_8_bits(values, *range_in_use(values)) if np.isfinite(values).any() else np.zeros(values.shape, np.uint8)
+        )
 
-    def _display(self, stored: Picture) -> Picture:
+    def _apply_modality(self, pixels: Picture) -> Picture:
         header = self._header
-        values = apply_modality_lut(stored, header)
-        if header.get("VOILUTSequence"):
-            values = apply_voi(np.rint(values).astype(np.int64), header)
-        elif window := self._window():
+        if table := _first_table(header, "ModalityLUTSequence"):
+            return _look_up(table, pixels, header)
+        slope, intercept = float(header.get("RescaleSlope") or 1), float(header.get("RescaleIntercept") or 0)
+        return pixels.astype(np.float32) * slope + intercept
+
+    def _apply_voi(self, values: Picture) -> Picture:
+        if table := _first_table(self._header, "VOILUTSequence"):
+            return _look_up(table, values, self._header)
+        if window := self._window():
             centre, width = window
-            if str(header.get("VOILUTFunction")).upper() == "SIGMOID":
-                return to_8_bits(np.tanh(2 * (values - centre) / width), -1, 1)
+            if str(self._header.get("VOILUTFunction")).upper() == "SIGMOID":
+                return np.asarray(np.tanh(2 * (values - centre) / width))
             if centre - width / 2 < values.max() and centre + width / 2 > values.min():  # or it would show nothing
-                return to_8_bits(values, centre - width / 2, centre + width / 2 - 1)
-        return to_8_bits(values, float(values.min()), float(max(values.max(), values.min() + 1)))
+                return values.clip(centre - width / 2, centre + width / 2 - 1)
+        return values
 
     def _window(self) -> tuple[float, float] | None:
         try:
@@ -65,3 +82,18 @@ class DicomFilm(DicomClip):
         except (KeyError, TypeError, ValueError, IndexError):
             return None
         return (float(centre), float(width)) if np.isfinite(centre + width) and width > 1 else None
+
+
+def _first_table(header: Dataset, keyword: str) -> Dataset | None:
+    return next((item for item in header.get(keyword) or [] if item.get("LUTData") and item.get("LUTDescriptor")), None)
+
+
+def _look_up(table: Dataset, values: Picture, header: Dataset) -> Picture:
+    """pydicom's own lookup keeps the index in the entries' type, so it wraps in a long table of 8-bit entries."""
+    count, first, _ = table.LUTDescriptor
+    entries = table.LUTData
+    if isinstance(entries, bytes):
+        order = ">" if header.original_encoding[1] is False else "<"
+        entries = np.frombuffer(entries, "u1" if len(entries) < 2 * (count or 65536) else f"{order}u2")
+    entries = np.asarray(entries, np.float32)
+    return np.asarray(entries[(np.rint(values).astype(np.int32) - first).clip(0, len(entries) - 1)])

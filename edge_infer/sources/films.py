@@ -10,8 +10,10 @@ from edge_infer.arrays import Picture
 from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.sources.clip import Clip
 from edge_infer.sources.files import file_kind
+from edge_infer.sources.grey_png import read_grey_png
 
-Disqualified = Literal["other_modality", "not_frontal"]
+Disqualified = Literal["other_modality", "other_body_part", "not_frontal"]
+_VIDEO = "is a video, not an X-ray"
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,25 @@ def read_film(path: str | PathLike[str], any_modality: bool = False) -> Film:
         clip = DicomFilm(path, any_modality)
         disqualified = clip.disqualified
     elif kind == "video":
-        raise OtherModalityError(path, "is a video, not an X-ray")
+        raise OtherModalityError(path, _VIDEO)
+    elif (image := read_grey_png(path)) is not None:
+        return Film(image)
     else:
-        from edge_infer.sources.still import StillClip
+        from edge_infer.sources.still import StillFilm
 
-        clip = StillClip(path)
+        clip = StillFilm(path)
     if not disqualified and (clip.frame_count_hint or 1) > 1:
         raise InputError(path, f"holds {clip.frame_count_hint} pictures; save each film as a file of its own")
     with closing(clip.frames([0])) as frames:
         return Film(next(frames).image, disqualified, clip.patient_key)
+
+
+def tagged_patient(path: Path) -> str | None:
+    """As `Film.patient_key`, from the header alone. Raises as `read_film` does."""
+    if (kind := file_kind(path)) == "video":
+        raise OtherModalityError(path, _VIDEO)
+    if kind != "dicom":
+        return None
+    from edge_infer.sources.dicom_film import DicomFilm
+
+    return DicomFilm(path, any_modality=False).patient_key

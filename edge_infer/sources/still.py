@@ -9,9 +9,10 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from edge_infer.arrays import Picture
 from edge_infer.preprocess import to_grey
 from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
-from edge_infer.sources.levels import to_8_bits
+from edge_infer.sources.levels import range_in_use, to_8_bits
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM", "GIF")
+_PHOTOMETRIC = 262
 
 
 class StillClip(Clip):
@@ -35,11 +36,20 @@ class StillClip(Clip):
                 time_s += image.info.get("duration", 0) / 1000 or 1 / ASSUMED_FPS
 
     def _grey(self, image: ImageFile.ImageFile) -> Picture:
-        if image.mode == "RGB" and self._pages == 1 and ";16" in str(image.tile):
+        if image.mode in ("RGB", "RGBA") and self._pages == 1 and ";16" in str(image.tile):
             # Pillow keeps only the high byte of 16-bit colour.
             deep = cv2.imdecode(np.fromfile(self.path, np.uint8), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
-            return _grey(Image.fromarray(np.asarray(deep)))
-        return _grey(ImageOps.exif_transpose(image))
+            return self._from_deep(np.asarray(deep))
+        upright = ImageOps.exif_transpose(image)
+        if not image.mode.startswith(("I", "F")):
+            return _grey(upright)
+        grey = self._from_deep(np.asarray(upright))
+        # Pillow applies TIFF's WhiteIsZero only up to 8 bits.
+        return 255 - grey if image.format == "TIFF" and image.getexif().get(_PHOTOMETRIC) == 0 else grey
+
+    def _from_deep(self, pixels: Picture) -> Picture:
+        # The file does not say how many of its bits are used: 12 of 16 is common.
+        return to_8_bits(pixels, 0, float(np.nanmax(pixels)) or 1)
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, UnidentifiedImageError):
@@ -47,11 +57,16 @@ class StillClip(Clip):
         return super()._describe(error)
 
 
+class StillFilm(StillClip):
+    """An X-ray, which has no true black."""
+
+    def _from_deep(self, pixels: Picture) -> Picture:
+        return to_8_bits(pixels, *range_in_use(pixels))
+
+
 def _grey(image: Image.Image) -> Picture:
-    if image.mode.startswith(("I", "F")):
-        # The file does not say how many of its bits are used: 12 of 16 is common.
-        pixels = np.asarray(image)
-        return to_8_bits(pixels, 0, float(np.nanmax(pixels)) or 1)
+    if image.mode == "RGBA" and (colours := np.asarray(image))[..., 3].min() == 255:
+        return cv2.cvtColor(colours, cv2.COLOR_RGBA2GRAY)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return to_grey(np.asarray(image if image.mode == "L" else image.convert("RGB")))

@@ -16,7 +16,8 @@ from edge_infer.progress import SILENT, Progress
 from edge_infer.xray.measure import measure_films
 
 _FOLDS = 5
-_FARTHEST_SITE = 1.5  # its median score, in thresholds
+_FARTHEST = 1.8  # in thresholds. Ultrasound starts a little above it.
+_LEAST_KEPT = 0.9
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,14 @@ def calibrate_gate(
         progress.note(f"{measured.nameless} films have no patient in a table or a tag, so each counts as its own.")
     ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
     # Fitted to other pictures, the gate would let their kind through.
-    if not (typical := float(np.median(ratios))) <= _FARTHEST_SITE:
-        raise UsageError(f"{data}: most of these do not look like frontal chest X-rays, so the gate was not refitted")
-    kept = ratios <= max(_FARTHEST_SITE, 2 * typical)
+    kept = (ratios <= _FARTHEST) & ~measured.negatives
+    if not kept.mean() >= _LEAST_KEPT:
+        raise UsageError(
+            f"{data}: {np.sum(~kept)} of these {len(kept)} do not look like frontal chest X-rays, such as "
+            f"{measured.files[int(kept.argmin())].path}; remove them. The gate was not refitted"
+        )
     for at in np.flatnonzero(~kept):
-        progress.note(f"Left out {measured.files[at].path}, which is far from the other films.")
+        progress.note(f"Left out {measured.files[at].path}, which does not look like a frontal chest X-ray.")
     features, patients = measured.features[kept], measured.patients[kept]
     if (count := len(np.unique(patients))) < needed:
         raise UsageError(

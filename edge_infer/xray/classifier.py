@@ -23,7 +23,7 @@ from edge_infer.preprocess import Color
 from edge_infer.read_ahead import map_ahead
 from edge_infer.sources.films import Film, read_film
 from edge_infer.xray.ensemble import winners
-from edge_infer.xray.preprocess import prepare_film
+from edge_infer.xray.preprocess import is_negative, prepare_film
 from edge_infer.xray.results import Reason, XrayResult
 
 _BATCH = 8
@@ -121,6 +121,7 @@ class XrayClassifier(LoadedModel):
             if not np.isfinite([*shares, agreement, score]).all():
                 shares, agreement, score = np.full(len(shares), 1 / len(shares)), 0.0, math.inf
             reason = item.reason or ("not_a_chest_xray" if score > self.threshold else None)
+            reason = reason or ("negative" if is_negative(item.pixels) else None)
             results.append(
                 XrayResult(
                     source=item.source,

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_infer import atomic
 from edge_infer.arrays import Floats, Integers
@@ -20,7 +21,7 @@ from edge_infer.xray.measure import Measured, measure_films
 
 MOST_CLASSES = 256
 # A score this many times the threshold is no borderline film.
-FAR = 3.0
+_FAR = 2.0
 _TOLD_APART = 0.7  # below this accuracy between two classes, a few films do not show that it beats chance
 
 
@@ -83,11 +84,14 @@ def enroll(
 
 def _check_gate(base: ModelFolder, measured: Measured) -> list[str]:
     ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
-    if not ratios.max() <= FAR:
+    if not ratios.max() <= _FAR:
         raise InputError(
             measured.files[int(ratios.argmax())].path,
             "does not look like a frontal chest X-ray; remove it. If it is one, run `edge-infer calibrate` first",
         )
+    if measured.negatives.any():
+        path = measured.files[int(measured.negatives.argmax())].path
+        raise InputError(path, "looks like a negative, or is not upright; correct it, or remove it")
     return [
         f"{file.path} is an unusual film, which `run` would reject; check it"
         for file, ratio in zip(measured.files, ratios, strict=True)
@@ -106,11 +110,11 @@ def _find_duplicates(measured: Measured) -> list[str]:
 
 def _leave_one_out(
     embeddings: Floats, targets: Integers, patients: Integers, voting: Vote
-) -> tuple[dict[str, Floats], Integers]:
+) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
     """Each film's votes without its patient's films, and whether every class still had a prototype then."""
     members = np.eye(targets.max() + 1)[targets]
     sums, counts = np.einsum("nc,nse->sce", members, embeddings), members.sum(axis=0)
-    votes = {"soft": np.zeros(members.shape), "hard": np.zeros(members.shape)}
+    votes: dict[str, Floats] = {"soft": np.zeros(members.shape), "hard": np.zeros(members.shape)}
     judged = np.zeros(len(targets), bool)
     for patient in np.unique(patients):
         own = patients == patient

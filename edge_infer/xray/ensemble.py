@@ -1,5 +1,6 @@
 """A chest model's subspaces, and the prototypes of the classes that are enrolled."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,7 +42,7 @@ class Ensemble:
         return Ensemble(subspaces, tensors["prototypes.means"], tensors["prototypes.counts"])
 
 
-def winners(votes: dict[str, Floats], rule: str) -> Integers:
+def winners(votes: Mapping[str, Floats], rule: str) -> Integers:
     """Each row's class. Under the hard rule, the soft vote settles a tie."""
     most = votes["hard"] >= votes["hard"].max(axis=1, keepdims=True) - 1e-6
     return np.asarray((np.where(most, votes["soft"], -1) if rule == "hard" else votes["soft"]).argmax(axis=1))

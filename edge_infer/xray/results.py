@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-Reason = Literal["not_a_chest_xray", "blank", "other_modality", "not_frontal"]
+Reason = Literal["not_a_chest_xray", "blank", "negative", "other_modality", "other_body_part", "not_frontal"]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """The same film must give the same picture, however it was saved."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
 from pydicom import Dataset
 
 from edge_infer.errors import InputError, OtherModalityError
+from edge_infer.sources import grey_png
 from edge_infer.sources.films import read_film
 from edge_infer.xray.preprocess import prepare_film
 from tests.films import film
@@ -15,9 +19,9 @@ FILM = film()
 DEEP = FILM.astype(np.uint16) * 16
 
 
-def table(values):
+def table(values, bits=12):
     item = Dataset()
-    item.add_new("LUTDescriptor", "US", [len(values), 0, 12])
+    item.add_new("LUTDescriptor", "US", [len(values), 0, bits])
     item.add_new("LUTData", "OW", np.asarray(values, "<u2").tobytes())
     return [item]
 
@@ -33,6 +37,11 @@ VARIANTS = {
     "several windows": (DEEP, {"WindowCenter": [2040, 100], "WindowWidth": [4080, 50]}),
     "width 0": (DEEP, {"WindowCenter": 2000, "WindowWidth": 0}),
     "window that shows nothing": (DEEP, {"WindowCenter": 30000, "WindowWidth": 100}),
+    "empty tags": (DEEP, {"RescaleSlope": None, "RescaleIntercept": None, "VOILUTSequence": [Dataset()]}),
+    "slope 0, and far too wide a window": (DEEP // 4, {"RescaleSlope": 0, "WindowCenter": 32768, "WindowWidth": 65535}),
+    "inverse shape": (4095 - DEEP, {"PresentationLUTShape": "INVERSE"}),
+    "padded": (np.pad(DEEP // 8 + 3000, 9), {"PixelPaddingValue": 0}),
+    "long table of 8-bit entries": (DEEP, {"VOILUTSequence": table(np.arange(4096) // 16, bits=8)}),
     "table and window": (SQUARED, {"VOILUTSequence": ROOT, "WindowCenter": 100, "WindowWidth": 50}),
 }
 
@@ -56,6 +65,11 @@ def test_a_window_is_applied(tmp_path):
     ("name", "picture"),
     [
         ("a.png", Image.fromarray(DEEP)),
+        ("offset.png", Image.fromarray(DEEP + 32768)),
+        ("marker.png", Image.fromarray(np.where(np.arange(96 * 96).reshape(96, 96) < 5, 65535, DEEP).astype("u2"))),
+        ("signed.tif", Image.fromarray(FILM.astype(np.float32) - 128)),
+        ("letterbox.png", Image.fromarray(np.pad(FILM, ((0, 0), (40, 40))))),
+        ("framed.png", Image.fromarray(np.pad(np.pad(FILM, 7), 5, constant_values=255))),
         ("a.tif", Image.fromarray(DEEP)),
         ("a.PNG", Image.fromarray(FILM).convert("RGBA")),
         ("a.png", Image.fromarray(FILM).convert("P")),
@@ -68,7 +82,16 @@ def test_images(tmp_path, name, picture):
     assert difference(tmp_path / name) < 1.5
 
 
+def test_deep_tiff_in_which_white_is_zero(tmp_path):
+    Image.fromarray(4095 - DEEP).save(tmp_path / "a.tif", tiffinfo={262: 0})
+    assert difference(tmp_path / "a.tif") < 1
+
+
 def test_headers_that_rule_a_film_out(tmp_path):
+    for part, verdict in (("ABDOMEN", "other_body_part"), ("TORAX", None)):
+        assert (
+            read_film(save(dicom(FILM, Modality="DX", BodyPartExamined=part), tmp_path / "a")).disqualified == verdict
+        )
     lateral = save(dicom(FILM, Modality="DX", ViewPosition="LL"), tmp_path / "lateral.dcm")
     slices = save(dicom(np.stack([FILM] * 2), Modality="CT"), tmp_path / "ct.dcm")
     assert read_film(lateral).disqualified == "not_frontal"
@@ -77,3 +100,31 @@ def test_headers_that_rule_a_film_out(tmp_path):
         read_film(slices)
     with pytest.raises(InputError, match="holds 2 pictures"):
         read_film(save(dicom(np.stack([FILM] * 2), Modality="DX"), tmp_path / "two.dcm"))
+
+
+def png(rows, extra=b""):
+    """A grey PNG from rows that each start with a filter's number."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    packed, header = zlib.compress(rows.tobytes()), struct.pack(">II", rows.shape[1] - 1, len(rows)) + b"\x08\0\0\0\0"
+    parts = [chunk(b"IHDR", header), chunk(extra, b"\0\0") if extra else b"", chunk(b"IDAT", packed[:99])]
+    return b"".join([b"\x89PNG\r\n\x1a\n", *parts, chunk(b"IDAT", packed[99:]), chunk(b"IEND", b"")])
+
+
+@pytest.mark.parametrize("spread", [3, 256])  # small steps make the ties in Paeth's choice
+def test_quick_png_path_gives_pillows_pixels_or_declines(tmp_path, monkeypatch, spread):
+    monkeypatch.setattr(grey_png, "_WORTH_IT_AFTER", 0)
+    rng, path = np.random.default_rng(0), tmp_path / "a.png"
+    rows = (rng.integers(0, spread, (515, 520)) - 1).astype(np.uint8)
+    rows[:, 0] = [4, *rng.integers(0, 5, 514)]
+    path.write_bytes(sound := png(rows))
+    np.testing.assert_array_equal(grey_png.read_grey_png(path), Image.open(path))
+
+    path.write_bytes(png(rows, b"tRNS"))
+    assert grey_png.read_grey_png(path) is None
+    rows[300, 0] = 5
+    for damaged in (png(rows), sound[: len(sound) // 2], sound[:9000] + bytes(50) + sound[9050:]):
+        path.write_bytes(damaged)
+        assert grey_png.read_grey_png(path) is None

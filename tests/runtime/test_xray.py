@@ -57,6 +57,18 @@ def test_what_is_no_chest_film_gets_no_label(chest, tmp_path):
     assert {(result.label, result.accepted) for result in results} == {(None, False)}
 
 
+def test_a_negative_is_rejected_whatever_its_score(chest, monkeypatch):
+    monkeypatch.setattr(chest, "threshold", np.inf)
+    assert [result.reason for result in chest.stream([film(), 255 - film()])] == [None, "negative"]
+    assert chest.predict(np.pad(np.full((40, 40), 200, np.uint8), 20)).reason == "blank"
+
+
+def test_a_tables_test_rows_are_never_enrolled(chest_base, film_table, tmp_path):
+    rows = [row for row in film_table.read_text().splitlines() if row.startswith(("path", "clear", "fluid"))]
+    (table := film_table.with_name("two.csv")).write_text("\n".join(rows))
+    assert enroll(table, tmp_path / "model", chest_base).counts == {"clear": 40, "fluid": 40}
+
+
 def test_outputs_that_are_not_finite_are_a_rejection(chest, monkeypatch):
     outputs = {"distances": np.zeros((1, 1)), "soft": np.full((1, 2), np.nan), "hard": np.full((1, 2), np.nan)}
     monkeypatch.setattr(chest.engine, "infer", lambda _: outputs)

@@ -166,7 +166,7 @@ def test_evaluate_beside_baselines_and_ablations(film_table, frozen, tmp_path):
         assert accuracy["low"] <= accuracy["value"] <= accuracy["high"]
         assert name == "untrained" or accuracy["value"] > 0.7
     with pytest.raises(UsageError, match="only subspaces and protonet can be exported"):
-        export_xray(tmp_path / "ours-comparisons" / "dsn", tmp_path / "base")
+        export_xray(next(tmp_path.glob("ours-comparisons/*/dsn")), tmp_path / "base")
 
 
 def test_intervals_count_patients_and_not_queries():

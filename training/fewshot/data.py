@@ -23,7 +23,7 @@ from edge_infer.xray.preprocess import prepare_film
 _STRICTEST_FIRST = ("test", "val", "train")
 
 
-def read_films(data: Path, recipe: FewShotRecipe, progress: Progress) -> list[Sample]:
+def read_films(data: Path, recipe: FewShotRecipe, progress: Progress, hold_out: bool = True) -> list[Sample]:
     """The films that take part, ordered by content, each with its split.
 
     In a group of NIH's classes, a film's class gives its split. A patient with a film of a test class takes no part in
@@ -31,7 +31,7 @@ def read_films(data: Path, recipe: FewShotRecipe, progress: Progress) -> list[Sa
     """
     files = read_labels(data, progress)
     table = find_table(data)
-    group = recipe.group or (1 if table and table.name in nih.TABLE_NAMES else None)
+    group = recipe.group or (1 if table and nih.is_its_table(table) else None)
     if group:
         files = [replace(file, split=nih.split_of(file.label, group)) for file in files]
     samples = sorted(inspect_files(files, _look, progress), key=lambda sample: sample.digest)
@@ -42,13 +42,14 @@ def read_films(data: Path, recipe: FewShotRecipe, progress: Progress) -> list[Sa
         kept = [sample for sample in samples if sample.split == roles[sample.patient]]
         progress.note(f"Group {group}: {len(samples) - len(kept)} films are left out, to keep patients apart.")
         samples = kept
-    return assign_splits(samples, recipe.seed, shares={"calibration": 0.1, "val": 0.25})
+    held_out = ("calibration", "val") if hold_out else ()
+    return assign_splits(samples, recipe.seed, held_out, shares={"calibration": 0.1, "val": 0.25})
 
 
 def _look(path: Path) -> tuple[list[int], str | None]:
     film = read_film(path)
     if film.disqualified:
-        raise InputError(path, "is a lateral view; remove it from the data")
+        raise InputError(path, "is tagged as another view or body part; remove it from the data")
     return [] if prepare_film(film.image, 64) is None else [0], film.patient_key
 
 
@@ -67,8 +68,17 @@ def _redraw(image: Picture, rng: Generator) -> Picture:
     """Another framing, tilt, contrast curve and edge enhancement. It is never mirrored: the heart has a side."""
     height, width = image.shape
     move = cv2.getRotationMatrix2D((width / 2, height / 2), rng.normal(0, 2.5), rng.uniform(0.95, 1.15))
-    move[:, 2] += rng.normal(0, 0.02, 2) * (width, height)
+    move[:, 2] = move[:, 2] + rng.normal(0, 0.02, 2) * (width, height)
     film = cv2.warpAffine(image, move, (width, height), flags=cv2.INTER_CUBIC).astype(np.float32) / 255
     film = film ** float(np.exp(rng.uniform(-0.4, 0.4)))
     blurred = cv2.GaussianBlur(film, (0, 0), width * rng.uniform(0.004, 0.02))
     return to_8_bits(film + rng.uniform(-0.25, 0.6) * (film - blurred), 0, 1)
+
+
+def note_unchecked(folder: Path, splits: dict[str, str], samples: list[Sample], progress: Progress) -> None:
+    """A checkpoint knows its films and not their patients, so a patient is recognised only through the same film."""
+    here = {sample.digest for sample in samples}
+    if absent := sum(split != "test" and digest not in here for digest, split in splits.items()):
+        progress.note(
+            f"{folder} was trained on {absent} films that are not in this data. Keep their patients out of it."
+        )

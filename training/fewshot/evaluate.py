@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 from edge_infer.arrays import Floats
+from edge_infer.cache import short_hash
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
-from edge_infer.training.checkpoint import FewShotCheckpoint
-from edge_infer.training.fewshot.data import read_films
+from edge_infer.training.checkpoint import BEST_WEIGHTS, DESCRIPTION, FewShotCheckpoint
+from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features
 from edge_infer.training.fewshot.train import train_fewshot
@@ -52,10 +53,15 @@ def train_comparisons(
     """Train the checkpoint's recipe with each set of changes, in CHECKPOINT-comparisons. Finished ones are reused."""
     folder = Path(checkpoint).resolve()
     trained = FewShotCheckpoint.read(folder)
-    folders = {name: folder.with_name(f"{folder.name}-comparisons") / name for name in variants}
+    # Named after the checkpoint's content, so that one which was trained again gets new comparisons.
+    key = short_hash(
+        b"".join(path.read_bytes() for path in (folder / DESCRIPTION, folder / BEST_WEIGHTS) if path.exists())
+    )
+    folders = {name: folder.with_name(f"{folder.name}-comparisons") / key[:8] / name for name in variants}
+    source = trained.find_data(None if Path(trained.data).exists() else data)
     for name, changes in variants.items():
         progress.note(f"Comparison: {name}")
-        train_fewshot(trained.find_data(data), folders[name], replace(trained.recipe, **changes), progress=progress)
+        train_fewshot(source, folders[name], replace(trained.recipe, **changes), progress=progress)
     return folders
 
 
@@ -73,13 +79,14 @@ def evaluate_episodes(
     check_episodes(ways, shots, queries, episodes)
     trained = {name: FewShotCheckpoint.read(folder) for name, folder in checkpoints.items()}
     first = next(iter(trained.values()))
-    samples = read_films(first.find_data(data), first.recipe, progress)
+    samples = read_films(first.find_data(data), first.recipe, progress, hold_out=False)
     if not (tested := [sample for sample in samples if sample.split == "test"]):
         raise UsageError("the data has no test split; give a table with rows whose split is test")
     patients = {sample.patient for sample in tested}
     for name, checkpoint in trained.items():
         if any(s.patient in patients and checkpoint.splits.get(s.digest, "test") != "test" for s in samples):
             raise UsageError(f"{checkpoints[name]}: was trained on patients who are tested here")
+    note_unchecked(next(iter(checkpoints.values())), first.splits, samples, progress)
     sampler = Episodes(tested, ways, shots, queries, "test")
     if sampler.too_small:
         progress.note(f"Too few patients for an episode, so not tested: {', '.join(sampler.too_small)}")

@@ -1,5 +1,6 @@
 """Scores an enrolled model on labelled films, each class against the rest. Needs no torch."""
 
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from edge_infer.arrays import Floats
-from edge_infer.errors import InputError, UsageError
+from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.labels import read_labels
 from edge_infer.progress import SILENT, Progress
+from edge_infer.sources.films import tagged_patient
 from edge_infer.training.intervals import with_interval
 from edge_infer.xray.classifier import XrayClassifier
 
@@ -28,6 +30,13 @@ def evaluate_model(
         raise UsageError(f"the prevalence is {prevalence}; expected a share between 0 and 1, such as 0.05")
     files = read_labels(Path(data), progress)
     files = [file for file in files if file.split == "test"] or files
+    tags = {}
+    for file in files:
+        with suppress(OtherModalityError):
+            tags[file] = tagged_patient(file.path)
+    if len(tags) < len(files):
+        progress.note(f"Passed over {len(files) - len(tags)} files that are no X-rays.")
+    files = list(tags)
     with XrayClassifier.load(model, backend) as classifier:
         classes = classifier.classes
         if not set(classes) & {file.label for file in files}:
@@ -36,7 +45,7 @@ def evaluate_model(
     for result in results:
         if result.error:
             raise InputError(str(result.source), result.error)
-    patients = np.unique([file.patient or str(file.path) for file in files], return_inverse=True)[1]
+    patients = np.unique([file.patient or tags[file] or str(file.path) for file in files], return_inverse=True)[1]
     figures = {}
     for name in classes:
         truth = np.array([file.label == name for file in files])

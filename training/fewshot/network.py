@@ -34,7 +34,8 @@ class Encoder(nn.Module):
         if not self._centred:
             return features
         offsets = features.float() - self.centre
-        return offsets / offsets.norm(dim=1, keepdim=True) * math.sqrt(self.width)
+        lengths: Tensor = offsets.norm(dim=1, keepdim=True)
+        return offsets / lengths * math.sqrt(self.width)
 
 
 class SubspaceLayers(nn.Module):
@@ -116,7 +117,7 @@ class FewShotNetwork(nn.Module):
         targets = torch.arange(ways, device=features.device).repeat_interleave(per_class)
         losses = nll_loss(self.log_probabilities(support, embeddings.flatten(1, 2)), targets, reduction="none")
         on_support, on_queries = losses.view(ways, -1).split([recipe.shots, per_class - recipe.shots], dim=1)
-        loss = on_queries.mean()
+        loss: Tensor = on_queries.mean()
         if recipe.method == "dsn":
             bases = _bases(support)[0]
             return (

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from edge_infer.arrays import Integers
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.training.checkpoint import FewShotCheckpoint
-from edge_infer.training.fewshot.data import read_films
+from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features, load_pixels
 from edge_infer.training.fewshot.network import FewShotNetwork
@@ -52,7 +53,8 @@ def train_fewshot(
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not run.resuming:
         if recipe.start_from:
-            _take_backbone(network, Path(recipe.start_from), checkpoint)
+            source = _take_backbone(network, Path(recipe.start_from), checkpoint)
+            note_unchecked(Path(recipe.start_from), source.splits, samples, progress)
         if recipe.centred:
             spread = training[:: -(-len(training) // _CENTRE_FILMS)]
             features = film_features(network.encoder.backbone.eval(), spread, recipe.size_px, progress)
@@ -65,7 +67,7 @@ def train_fewshot(
     return checkpoint
 
 
-def _take_backbone(network: FewShotNetwork, folder: Path, checkpoint: FewShotCheckpoint) -> None:
+def _take_backbone(network: FewShotNetwork, folder: Path, checkpoint: FewShotCheckpoint) -> FewShotCheckpoint:
     source = FewShotCheckpoint.read(folder)
     for name in ("backbone", "features"):
         if getattr(source.recipe, name) != getattr(checkpoint.recipe, name):
@@ -74,6 +76,7 @@ def _take_backbone(network: FewShotNetwork, folder: Path, checkpoint: FewShotChe
     if any(checkpoint.splits.get(digest, split := source.splits[digest]) != split for digest in seen):
         raise UsageError(f"{folder}: was trained on films that are held out here; give the same --group and --seed")
     network.encoder.backbone.load_state_dict(source.best_network(folder)[0].encoder.backbone.state_dict())
+    return source
 
 
 class _FewShotTask:
@@ -110,6 +113,7 @@ class _FewShotTask:
         recipe, odds = self._recipe, np.bincount(self._targets)[self._targets] ** -0.5  # rare classes come oftener
         for step in range(start, self.steps_per_epoch):
             rng = np.random.default_rng([recipe.seed, epoch, step])
+            chosen: Integers
             if network.classifier:
                 chosen = rng.choice(len(odds), _CLASSIFIER_BATCH, p=odds / odds.sum())
             else:
