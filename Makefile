@@ -26,7 +26,7 @@ types: $(DEV)/installed
 # make starter CAMUS=path/to/labels.csv
 starter: $(DEV)/installed
 	$(DEV)/bin/edge-infer train views --data "$(CAMUS)" --out runs/starter \
-		--backbone efficientnet_b0.ra_in1k --size 160 --epochs 60 --synthetic-unknowns 0.3
+		--backbone efficientnet_b0.ra_in1k --size 224 --epochs 30 --synthetic-unknowns 0.3
 	$(DEV)/bin/edge-infer export runs/starter --out edge_infer/starter/views --force --half-weights \
 		--licence "CC BY-NC-SA 4.0, non-commercial scientific research only. Trained on CAMUS: Leclerc et al., IEEE TMI 38(9), 2019, doi 10.1109/TMI.2019.2900516" \
 		--notice "Research starter model that knows two views, A2C and A4C; non-commercial use only."
@@ -36,7 +36,7 @@ chest-starter: $(DEV)/installed
 	$(DEV)/bin/edge-infer train fewshot --data "$(NIH)" --out runs/chest-starter --group 1 --frozen \
 		--backbone efficientnet_b0.ra_in1k --features 0 --centred --temperature 4 --hidden 64 --embedding 32 \
 		--epochs 4 --episodes 100 --learning-rate 0.0003
-	$(DEV)/bin/edge-infer export runs/chest-starter --out edge_infer/starter/xray --force --half-weights \
+	$(DEV)/bin/edge-infer export runs/chest-starter --out edge_infer/starter/xray --force --half-weights --false-rejection-rate 0.04 \
 		--licence "Apache-2.0. From ImageNet weights in timm, and trained on ChestX-ray14 of the NIH Clinical Center: Wang et al., CVPR 2017, https://nihcc.app.box.com/v/ChestXray-NIHCC" \
 		--notice "Built on the research starter base, whose five-shot diagnosis is little better than chance."
 

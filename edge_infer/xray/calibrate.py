@@ -16,7 +16,7 @@ from edge_infer.progress import SILENT, Progress
 from edge_infer.xray.measure import measure_films
 
 _FOLDS = 5
-_FARTHEST = 1.8  # in thresholds. Ultrasound starts a little above it.
+_FARTHEST = 1.4  # in thresholds. Ultrasound starts a little above it.
 _LEAST_KEPT = 0.9
 
 

@@ -21,7 +21,7 @@ from edge_infer.xray.measure import Measured, measure_films
 
 MOST_CLASSES = 256
 # A score this many times the threshold is no borderline film.
-_FAR = 2.0
+_FAR = 1.5
 _TOLD_APART = 0.7  # below this accuracy between two classes, a few films do not show that it beats chance
 
 

@@ -24,7 +24,7 @@ def test_untrained_backbone_at_several_batch_sizes(report):
 
 def test_starter_as_a_table():
     done = cli("bench", "--frames", 70)  # more frames than the clip has
-    assert done.stdout.startswith("efficientnet_b0 at 160 px, fp32\nonnxruntime on ")
+    assert done.stdout.startswith("efficientnet_b0 at 224 px, fp32\nonnxruntime on ")
     assert "Left out backend tensorrt" in done.stderr
 
 
