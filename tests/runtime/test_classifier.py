@@ -65,7 +65,7 @@ def test_blank_frame_is_rejected_at_once(model):
 
 
 def test_features_that_are_not_finite_are_a_rejection(model, monkeypatch):
-    monkeypatch.setattr(model.engine, "infer", lambda _: np.array([[1.0, np.nan]]))
+    monkeypatch.setattr(model.engine, "infer", lambda _: {"distances": np.array([[1.0, np.nan]])})
     record = as_record(model.predict(scan()))
     assert (record["accepted"], record["view"], record["score"]) == (False, None, None)
 
