@@ -42,7 +42,7 @@ def read_grey_png(path: Path) -> Picture | None:
         from edge_infer.kernels.png_filters import unfilter
 
         rows = np.empty((height, width + 1), np.uint8)
-        whole = deflate_decode(packed, out=rows.ravel()).size == rows.size  # it checks the stream's checksum
+        whole = len(deflate_decode(packed, out=rows.ravel().data)) == rows.size  # it checks the stream's checksum
         return rows[:, 1:] if whole and unfilter(rows) else None
     except (OSError, RuntimeError, struct.error):
         return None
