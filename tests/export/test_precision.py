@@ -10,11 +10,12 @@ from torch import nn
 from edge_infer import ViewClassifier
 from edge_infer.backends.onnx_runtime import Session
 from edge_infer.errors import ModelError
-from edge_infer.export import precision, views
+from edge_infer.export import views
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.export.graph import backbone_graph
 from edge_infer.export.margin import Scored, check_margin
 from edge_infer.export.precision import lower_precision
+from edge_infer.kernels.onnx_builder import GraphBuilder
 from edge_infer.model_folder import ModelFolder
 from edge_infer.synthetic import draw_probes
 from edge_infer.training.network import Backbone
@@ -63,9 +64,12 @@ def test_overflow_that_a_cpu_would_hide_is_refused(model_path):
 
 def test_model_that_lost_too_much_is_not_written(checkpoint, model_path, tmp_path, monkeypatch):
     monkeypatch.setattr(views, "backbone_graph", lambda *_: (model_path / "backbone.onnx").read_bytes())
-    monkeypatch.setattr(precision, "_half_step", lambda reach: np.asarray(reach / 1.5 + 1e-4, np.float16))
+    noisy = GraphBuilder((model_path / "backbone.onnx").read_bytes())
+    noise = noisy.apply("Sin", noisy.apply("Mul", noisy.take_output(), noisy.constant(np.array(1e4))))
+    noisy.output("noise", noise, ModelFolder.read(model_path).gaussians.means.shape[1])
+    monkeypatch.setattr(views, "lower_precision", lambda *_: noisy.serialise())
     with pytest.raises(
-        ModelError, match=r"int8 rounds this backbone too coarsely: .*AUROC fell from .* --precision fp16"
+        ModelError, match=r"int8 rounds this backbone too coarsely: accuracy fell from .* --precision fp16"
     ):
         views.export_views(checkpoint, tmp_path / "model", precision="int8")
     assert not list(tmp_path.iterdir())
