@@ -9,7 +9,6 @@ import torch
 from edge_infer.arrays import Picture
 from edge_infer.backends import load_backend
 from edge_infer.errors import ModelError
-from edge_infer.export.margin import decide
 from edge_infer.model_folder import ModelFolder
 
 # How far rounding alone may move a distance.
@@ -32,7 +31,8 @@ def check_against_checkpoint(
         features = torch.cat([backbone(part) for part in torch.from_numpy(batch)[:, None].split(8)])
     expected = model.gaussians.distances(features.numpy())
 
-    ours, theirs = (decide(distances, model.manifest.scorer.threshold) for distances in (exported, expected))
+    threshold = model.manifest.scorer.threshold
+    ours, theirs = (np.where(d.min(axis=1) <= threshold, d.argmin(axis=1), -1) for d in (exported, expected))
     moved = np.abs(exported / expected - 1).max(axis=1)
     changed = (ours != theirs) & ~(moved <= tolerance)
     if changed.any() or not np.median(moved) <= tolerance:

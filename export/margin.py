@@ -8,6 +8,7 @@ import numpy as np
 from edge_infer.arrays import Floats, Integers
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.export.precision import check_precision
+from edge_infer.fitting.ranking import auroc
 from edge_infer.fitting.threshold import patients_needed
 
 MOST_CHANGED = 0.05  # of the decisions
@@ -32,10 +33,8 @@ class Scored:
         return float((self.known_classes == self.targets).mean())
 
     def auroc(self) -> float:
-        """The chance that an unknown case scores above a known one, with ties counted as half."""
-        known = np.sort(self.known)
-        below = np.searchsorted(known, self.unknown, "left") + np.searchsorted(known, self.unknown, "right")
-        return float(below.mean() / (2 * len(known)))
+        scores = np.r_[self.known, self.unknown]
+        return auroc(np.arange(len(scores)) >= len(self.known), scores, np.ones(len(scores)))
 
     def decisions(self) -> Integers:
         accepted = np.r_[self.known, self.unknown] <= self.threshold
@@ -47,11 +46,6 @@ def check_settings(false_rejection_rate: float, precision: str, margin: float) -
     check_precision(precision)
     if not 0 <= margin <= 1:
         raise UsageError(f"the margin is {margin}; expected a share between 0 and 1, such as 0.01")
-
-
-def decide(distances: Floats, threshold: float) -> Integers:
-    """Each row's class, or -1 for a rejection."""
-    return np.where(distances.min(axis=1) <= threshold, distances.argmin(axis=1), -1)
 
 
 def check_margin(exact: Scored, lowered: Scored, precision: str, margin: float) -> dict[str, Any]:

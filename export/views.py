@@ -23,8 +23,8 @@ from edge_infer.fitting.temperature import fit_temperature
 from edge_infer.fitting.threshold import (
     fit_threshold,
     note_too_few,
-    patient_quantiles,
     patient_weights,
+    score_percentiles,
 )
 from edge_infer.manifest import Manifest, Preprocessing, Scorer
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
@@ -147,7 +147,7 @@ def _fit(
         precision=precision,
     )
     global_gaussian = fit_gaussians(fitted.values, np.zeros_like(fitted.targets))
-    quantiles = patient_quantiles(scores, held_out.patients, np.linspace(0, 1, 101))
+    quantiles = score_percentiles(scores, held_out.patients)
     model = ModelFolder(manifest, graph, gaussians, global_gaussian, quantiles, draw_probes(recipe.size_px))
     return _Fitted(model.with_new_probes(), extracted, distances)
 

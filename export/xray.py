@@ -19,7 +19,7 @@ from edge_infer.export.graph import backbone_graph
 from edge_infer.export.margin import Scored, check_margin, check_settings
 from edge_infer.export.precision import lower_precision, stored_type
 from edge_infer.fitting.gaussians import fit_gaussians
-from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_quantiles, patient_weights
+from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_weights, score_percentiles
 from edge_infer.kernels.subspace_vote.reference import vote
 from edge_infer.manifest import Manifest, Preprocessing, Scorer, Vote
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
@@ -149,7 +149,7 @@ class _Fitter:
             },
             precision=precision,
         )
-        quantiles = patient_quantiles(scores, held_out.patients, np.linspace(0, 1, 101))
+        quantiles = score_percentiles(scores, held_out.patients)
         probes = draw_film_probes(recipe.size_px)
         return ModelFolder(manifest, graph, gate, gate, quantiles, probes, self.ensemble).with_new_probes()
 

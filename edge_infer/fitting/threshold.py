@@ -51,6 +51,16 @@ def patient_quantiles(scores: Floats, patients: Integers, levels: Floats) -> Flo
     return np.asarray(scores[order[ranks]])
 
 
+def score_percentiles(scores: Floats, patients: Integers) -> Floats:
+    """The 101 that a model folder stores."""
+    return patient_quantiles(scores, patients, np.linspace(0, 1, 101))
+
+
+def patient_folds(patients: Integers) -> Integers:
+    """A fold for each frame, such that a patient's frames share one."""
+    return np.unique(patients, return_inverse=True)[1] % _FOLDS
+
+
 def conformal_threshold(scores: Floats, patients: Integers, rate: float) -> float:
     """A score that a new patient's frames exceed at no more than `rate`, on average.
 
@@ -78,7 +88,7 @@ def fit_threshold(fitted: Features, held_out: Features, held_out_scores: Floats,
 
 def _cross_fit(features: Features) -> tuple[Floats, Integers]:
     """Scores, and their patients, under statistics fitted without each patient's fold."""
-    folds = np.unique(features.patients, return_inverse=True)[1] % _FOLDS
+    folds = patient_folds(features.patients)
     scores = np.full(len(folds), np.nan)
     for fold in np.unique(folds):
         others = folds != fold

@@ -9,13 +9,18 @@ import numpy as np
 from edge_infer import atomic
 from edge_infer.errors import UsageError
 from edge_infer.fitting.gaussians import adapt_gaussian
-from edge_infer.fitting.threshold import conformal_threshold, patient_quantiles, patient_weights, patients_needed
+from edge_infer.fitting.threshold import (
+    conformal_threshold,
+    patient_folds,
+    patient_weights,
+    patients_needed,
+    score_percentiles,
+)
 from edge_infer.labels import read_unlabelled
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.xray.measure import measure_films
 
-_FOLDS = 5
 _FARTHEST = 1.4  # in thresholds. Ultrasound starts a little above it.
 _LEAST_KEPT = 0.9
 
@@ -61,11 +66,10 @@ def calibrate_gate(
             f"takes {needed}; add {needed - count} more"
         )
 
-    folds, scores = np.unique(patients, return_inverse=True)[1] % _FOLDS, np.empty(len(patients))
-    for fold in progress.track(np.unique(folds), "Setting the threshold", _FOLDS):
-        scores[folds == fold] = adapt_gaussian(base.gaussians, features[folds != fold]).distances(
-            features[folds == fold]
-        )[:, 0]
+    folds, scores = patient_folds(patients), np.empty(len(patients))
+    for fold in progress.track(numbers := np.unique(folds), "Setting the threshold", len(numbers)):
+        held_out = folds == fold
+        scores[held_out] = adapt_gaussian(base.gaussians, features[~held_out]).distances(features[held_out])[:, 0]
     threshold, weights = conformal_threshold(scores, patients, false_rejection_rate), patient_weights(patients)
     found = Calibration(
         len(patients), count, float(weights @ (ratios[kept] > 1)), float(weights @ (scores > threshold))
@@ -79,10 +83,7 @@ def calibrate_gate(
     manifest = replace(
         base.manifest, scorer=replace(base.manifest.scorer, threshold=threshold), calibration=calibration
     )
-    gate, quantiles = (
-        adapt_gaussian(base.gaussians, features),
-        patient_quantiles(scores, patients, np.linspace(0, 1, 101)),
-    )
+    gate, quantiles = adapt_gaussian(base.gaussians, features), score_percentiles(scores, patients)
     refitted = replace(base, manifest=manifest, gaussians=gate, global_gaussian=gate, score_quantiles=quantiles)
     refitted.with_new_probes().write(out, force)
     return found

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike
@@ -65,8 +65,7 @@ class XrayClassifier(LoadedModel):
 
     def predict(self, film: AnyFilm, color: Color = "rgb") -> XrayResult:
         """Score one file, or one uint8 array (H, W) or (H, W, 3). Raises InputError for an unreadable file."""
-        prepared = self._prepare(film, color)
-        return self._decide([prepared], self.engine.infer(prepared.pixels[None]))[0]
+        return self._decide([self._prepare(film, color)], self.engine.infer)[0]
 
     def predict_batch(self, films: Iterable[AnyFilm], color: Color = "rgb") -> list[XrayResult]:
         """A result for each film, in order. That of an unreadable file has `error` set, and is not accepted."""
@@ -97,8 +96,7 @@ class XrayClassifier(LoadedModel):
                 if not (isinstance(item, Found) and isinstance(error, OtherModalityError)):
                     slots.append(XrayResult(error.source, error=error.cause))
         inputs = [slot for slot in slots if isinstance(slot, _Input)]
-        outputs = self.engine.infer_on_one_lane(np.stack([item.pixels for item in inputs])) if inputs else {}
-        results = iter(self._decide(inputs, outputs) if inputs else ())
+        results = iter(self._decide(inputs, self.engine.infer_on_one_lane) if inputs else ())
         return [next(results) if isinstance(slot, _Input) else slot for slot in slots]
 
     def _prepare(self, item: AnyFilm | Found, color: Color) -> _Input:
@@ -113,9 +111,9 @@ class XrayClassifier(LoadedModel):
             return _Input(source, np.zeros((size_px, size_px), np.uint8), "blank")
         return _Input(source, pixels, film.disqualified)
 
-    def _decide(self, inputs: list[_Input], outputs: Outputs) -> list[XrayResult]:
+    def _decide(self, inputs: list[_Input], infer: Callable[[Picture], Outputs]) -> list[XrayResult]:
         assert self.manifest.vote
-        results = []
+        outputs, results = infer(np.stack([item.pixels for item in inputs])), []
         for row, (item, best) in enumerate(zip(inputs, winners(outputs, self.manifest.vote.rule), strict=True)):
             shares, agreement, score = outputs["soft"][row], outputs["hard"][row, best], outputs["distances"][row, 0]
             if not np.isfinite([*shares, agreement, score]).all():

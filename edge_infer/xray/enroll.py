@@ -111,7 +111,7 @@ def _find_duplicates(measured: Measured) -> list[str]:
 def _leave_one_out(
     embeddings: Floats, targets: Integers, patients: Integers, voting: Vote
 ) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
-    """Each film's votes without its patient's films, and whether every class still had a prototype then."""
+    """Each film's votes without its patient's films, and whether its class and another still had a prototype."""
     members = np.eye(targets.max() + 1)[targets]
     sums, counts = np.einsum("nc,nse->sce", members, embeddings), members.sum(axis=0)
     votes: dict[str, Floats] = {"soft": np.zeros(members.shape), "hard": np.zeros(members.shape)}

@@ -1,6 +1,6 @@
 """Reads labelled films, and gives each patient one role."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,13 +53,11 @@ def _look(path: Path) -> tuple[list[int], str | None]:
     return [] if prepare_film(film.image, 64) is None else [0], film.patient_key
 
 
-def film_inputs(sample: Sample, size_px: int, draws: Iterable[Generator | None]) -> list[Picture]:
+def film_inputs(sample: Sample, size_px: int, draws: Sequence[Generator | None]) -> list[Picture]:
     """The backbone's input for each draw: the film as it is for None, and else as another station might show it."""
-    image = read_film(sample.path).image
-    if min(image.shape) > 2 * size_px:  # for speed
+    image = small = read_film(sample.path).image
+    if any(draws) and min(image.shape) > 2 * size_px:  # redrawing at full size is slow
         small = cv2.resize(image, (2 * size_px, 2 * size_px), interpolation=cv2.INTER_AREA)
-    else:
-        small = image
     inputs = [prepare_film(_redraw(small, rng) if rng else image, size_px) for rng in draws]
     return [np.zeros((size_px, size_px), np.uint8) if pixels is None else pixels for pixels in inputs]
 

@@ -23,11 +23,10 @@ from edge_infer.training.intervals import with_interval
 from edge_infer.training.loop import pick_device
 from edge_infer.training.samples import Sample
 
-_UNTRAINED: dict[str, Any] = {"method": "nearest-mean", "start_from": None, "centred": False}
 BASELINES: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet"},
     "dsn": {"method": "dsn", "squared": True},
-    "untrained": _UNTRAINED,
+    "untrained": {"method": "nearest-mean", "start_from": None, "centred": False},
 }
 ABLATIONS: dict[str, dict[str, Any]] = {
     "query-loss-only": {"support_loss": 0.0, "discriminative_loss": 0.0},

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_infer.arrays import Floats
 from edge_infer.errors import InputError, OtherModalityError, UsageError
+from edge_infer.fitting.ranking import auroc
 from edge_infer.labels import read_labels
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources.films import tagged_patient
@@ -50,9 +51,9 @@ def evaluate_model(
     for name in classes:
         truth = np.array([file.label == name for file in files])
         given = np.array([result.label == name for result in results])
-        ranks = np.unique([r.probabilities[name] if r.accepted else -1 for r in results], return_inverse=True)[1]
+        scores = np.array([result.probabilities[name] if result.accepted else -1 for result in results])
         measures = {
-            "auroc": partial(_auroc, truth, ranks),
+            "auroc": partial(auroc, truth, scores),
             "sensitivity": partial(_share, given, truth),
             "specificity": partial(_share, ~given, ~truth),
             "precision": partial(_precision, given, truth, prevalence),
@@ -69,8 +70,3 @@ def _share(chosen: Any, among: Any, weights: Floats) -> float:
 def _precision(given: Any, truth: Any, prevalence: float, weights: Floats) -> float:
     hits, false_alarms = prevalence * _share(given, truth, weights), (1 - prevalence) * _share(given, ~truth, weights)
     return float(np.divide(hits, hits + false_alarms))
-
-
-def _auroc(truth: Any, ranks: Any, weights: Floats) -> float:
-    positives, negatives = (np.bincount(ranks, weights * side) for side in (truth, ~truth))
-    return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
