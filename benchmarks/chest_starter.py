@@ -17,10 +17,10 @@ from edge_infer import XrayClassifier
 from edge_infer.labels import read_labels
 from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT
+from edge_infer.samples import Sample
 from edge_infer.sources.films import read_film
 from edge_infer.training.fewshot.data import read_films
 from edge_infer.training.recipe import FewShotRecipe
-from edge_infer.training.samples import Sample
 from edge_infer.xray.enroll import enroll
 
 ENROLMENTS = 20

@@ -11,6 +11,7 @@ from edge_infer.errors import UsageError
 
 
 def write_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.partial")
     try:
         with draft.open("wb") as file:
@@ -27,6 +28,12 @@ def check_writable(path: Path) -> None:
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if not nearest.is_dir() or not os.access(path if path.exists() else nearest, os.W_OK):
         raise UsageError(f"{path}: cannot be written; check that {nearest} is a folder that you may write to")
+
+
+def check_file(path: Path, suffix: str) -> None:
+    check_writable(path)
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise UsageError(f"{path}: expected the name of a file that ends in {suffix}")
 
 
 def check_replaceable(folder: Path, ours: Collection[str], force: bool) -> None:

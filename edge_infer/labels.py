@@ -17,7 +17,8 @@ _SPLITS = {
     **dict.fromkeys(("cal", "calibration"), "calibration"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_COLUMNS = ("path", "label", "patient", "split")
+_COLUMNS = ("path", "label", "patient", "split", "source")
+UNKNOWN = "unknown"  # the label that never becomes a view
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class LabelledFile:
     label: str
     patient: str | None = None
     split: str | None = None  # train, val, calibration or test
+    source: str | None = None  # a scanner or a site, to split an evaluation by
 
 
 def read_labels(data: Path, progress: Progress = SILENT) -> list[LabelledFile]:
@@ -148,14 +150,14 @@ def _check_header(table: Path, header: list[str], rows: list[list[str]]) -> None
 
 def _read_row(where: str, folder: Path, row: dict[str, str], required: tuple[str, ...]) -> LabelledFile:
     name = row.get("path", "").strip().replace("\\", "/")
-    label, patient, split = (_clean(row.get(column, "")) for column in _COLUMNS[1:])
+    label, patient, split, source = (_clean(row.get(column, "")) for column in _COLUMNS[1:])
     if not name or ("label" in required and not label):
         raise UsageError(f"{where}: has no {'label' if name else 'path'}")
     if not (folder / name).is_file():
         raise UsageError(f"{where}: {name!r} is not a file; paths are relative to the table")
     if split and split.lower() not in _SPLITS:
         raise UsageError(f"{where}: the split is {split!r}; expected train, val, calibration or test")
-    return LabelledFile(folder / name, label, patient.casefold() or None, _SPLITS.get(split.lower()))
+    return LabelledFile(folder / name, label, patient.casefold() or None, _SPLITS.get(split.lower()), source or None)
 
 
 def _refuse_near_twins(data: Path, labels: Iterable[str]) -> None:

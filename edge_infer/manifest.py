@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_infer import preprocess
 from edge_infer.errors import ModelError, UsageError
+from edge_infer.scorers.mahalanobis import VARIANTS
 from edge_infer.xray import preprocess as film_preprocess
 
 FORMAT_VERSION = 1
@@ -29,6 +30,15 @@ class Scorer:
     temperature: float
     name: str = "mahalanobis"
     layers: list[str] = field(default_factory=lambda: ["features"])  # the graph's outputs that it reads
+    thresholds: dict[str, float] = field(default_factory=dict)  # of the views that have their own
+    floor: float = 0.0  # where scores are measured from. Relative scores reach below 0.
+
+    def threshold_of(self, view: str) -> float:
+        return self.thresholds.get(view, self.threshold)
+
+    def far_from(self, score: float) -> float:
+        """Beyond this, a frame is no borderline case."""
+        return self.floor + 3 * (score - self.floor)
 
 
 @dataclass(frozen=True)
@@ -91,12 +101,14 @@ class Manifest:
         for what, found, known in (
             ("task", self.task, _PREPROCESSING),
             ("preprocessing", self.preprocessing.method, [_PREPROCESSING.get(self.task)]),
-            ("scorer", self.scorer.name, ["mahalanobis"]),
+            ("scorer", self.scorer.name, VARIANTS),
         ):
             if found not in known:
                 raise ModelError(f"{folder}: needs the {what} {found!r}; upgrade edge-infer")
-        if not all(0 < value < math.inf for value in (self.scorer.threshold, self.scorer.temperature)):
-            raise ValueError("the threshold and the temperature must be positive numbers")
+        scorer = self.scorer
+        heights = [value - scorer.floor for value in (scorer.threshold, *dict(scorer.thresholds).values())]
+        if not all(0 < value < math.inf for value in (*heights, scorer.temperature)):
+            raise ValueError("the temperature, and each threshold less the floor, must be positive numbers")
         if not isinstance(self.classes, list) or not all(isinstance(name, str) for name in self.classes):
             raise ValueError("the classes must be a list of names")
         if not self.probe_scores or not all(math.isfinite(score) for score in self.probe_scores):

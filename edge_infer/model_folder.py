@@ -15,10 +15,10 @@ from edge_infer.arrays import Floats, Picture
 from edge_infer.backends.base import Network
 from edge_infer.errors import ModelError
 from edge_infer.fitting.gaussians import Gaussians
-from edge_infer.kernels.head import Head, JoinedHead
-from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.head import FeaturesHead, Head, JoinedHead
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.manifest import MANIFEST, Manifest
+from edge_infer.scorers.mahalanobis import VARIANTS, Mahalanobis
 from edge_infer.xray.ensemble import Ensemble
 
 BACKBONE = "backbone.onnx"
@@ -41,13 +41,24 @@ class ModelFolder:
     ensemble: Ensemble | None = field(default=None, repr=False)  # of a chest model, whose one Gaussian is the gate
     folder: Path | None = None  # where it was read from
 
-    def network(self) -> Network:
-        head: Head = MahalanobisHead(self.gaussians.means, self.gaussians.whitening)
+    @property
+    def scorer(self) -> Mahalanobis:
+        return Mahalanobis(self.gaussians, self.global_gaussian, VARIANTS[self.manifest.scorer.name])
+
+    def network(self, features: bool = False) -> Network:
+        """With `features`, a backend also gives the backbone's features, as `embedding`."""
+        head: Head = self.scorer.head()
         if self.ensemble and self.manifest.vote and len(self.ensemble.counts):
             squared = self.manifest.vote.squared
             head = JoinedHead(head, SubspaceHead(*self.ensemble.subspaces, self.ensemble.prototypes, squared=squared))
-        manifest = self.manifest
-        return Network(self.backbone, head, self.probes, manifest.probe_scores, self.folder, manifest.probe_votes)
+        if features:
+            head = JoinedHead(head, FeaturesHead(head.width))
+        manifest, scorer = self.manifest, self.manifest.scorer
+        # A relative score can lie near 0, where a share of it would allow no rounding at all.
+        scale = (scorer.threshold - scorer.floor) * self.scorer.variant.relative
+        return Network(
+            self.backbone, head, self.probes, manifest.probe_scores, self.folder, manifest.probe_votes, scale
+        )
 
     def with_new_probes(self) -> "ModelFolder":
         """The model with what its head now makes of the probes, by the float64 reference."""

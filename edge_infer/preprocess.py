@@ -6,7 +6,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from edge_infer.arrays import Picture
+from edge_infer.arrays import Floats, Picture
 from edge_infer.errors import UsageError
 from edge_infer.scan_area import Box, ScanArea, find_scan_area
 
@@ -14,9 +14,12 @@ Color = Literal["rgb", "bgr"]
 
 # Stored in every checkpoint and model. A change that moves pixels needs a new name, since statistics
 # fitted under one method are wrong under another.
-METHOD = "scan-area-1"
+METHOD = "scan-area-2"
 
 _WHITE_QUANTILE = 0.995
+_BLOOD_QUANTILE = 0.05  # of a scan, which some machines show as black and others as grey
+_MEAN_LEVEL = 0.33  # of the full range
+_CURVES = 255 * np.linspace(0, 1, 256) ** np.geomspace(0.6, 1.7, 64)[:, None]  # a row for each gamma
 _FLATTEST_SCAN = 8  # grey levels from darkest to brightest; anything flatter is blank
 _TO_GREY = {"rgb": cv2.COLOR_RGB2GRAY, "bgr": cv2.COLOR_BGR2GRAY}
 
@@ -46,21 +49,37 @@ def to_grey(image: object, color: Color = "rgb") -> Picture:
 
 
 def prepare(image: Picture, size_px: int, region: Box | None = None) -> Prepared:
-    """Crop a grey frame (H, W) to its scan, squash that to a square, and even out its gain."""
-    area = find_scan_area(image, region)
-    square = _resize(area.box.crop(image), size_px)
-    stretched = stretch_levels(square)
-    return Prepared(square if stretched is None else stretched, area, blank=stretched is None)
+    """Find the scan in a grey frame (H, W), and prepare it."""
+    return prepare_area(image, size_px, find_scan_area(image, region))
+
+
+def prepare_area(image: Picture, size_px: int, area: ScanArea) -> Prepared:
+    """Squash the scan to a square, black out what lies beside it, and even out its gain and grey map."""
+    square, inside = _resize(area.box.crop(image), size_px), area.mask(size_px)
+    levels = even_levels(cv2.calcHist([square], [0], inside, [256], [0, 256]).ravel())
+    return Prepared((square if levels is None else cv2.LUT(square, levels)) & inside, area, blank=levels is None)
+
+
+def even_levels(histogram: Floats) -> Picture | None:
+    """The table (256,) that gives a scan the full range and, as far as a gamma can, a fixed mean. None if blank."""
+    if (ramp := _ramp(histogram, _BLOOD_QUANTILE)) is None:
+        return None
+    means = np.einsum("gl,l->g", _CURVES, np.bincount(ramp, histogram, 256)) / histogram.sum()
+    return (_CURVES[np.abs(means - 255 * _MEAN_LEVEL).argmin()] + 0.5).astype(np.uint8)[ramp]  # type: ignore[no-any-return]
 
 
 def stretch_levels(image: Picture) -> Picture | None:
     """A grey picture with all but its darkest and brightest pixels spread over the full range. None if it is blank."""
-    shares = cv2.calcHist([image], [0], None, [256], [0, 256]).cumsum() / image.size
-    black, white = np.searchsorted(shares, (1 - _WHITE_QUANTILE, _WHITE_QUANTILE)).tolist()
+    ramp = _ramp(cv2.calcHist([image], [0], None, [256], [0, 256]).ravel(), 1 - _WHITE_QUANTILE)
+    return None if ramp is None else cv2.LUT(image, ramp)
+
+
+def _ramp(histogram: Floats, black_quantile: float) -> Picture | None:
+    counts = histogram.cumsum()
+    black, white = np.searchsorted(counts / counts[-1], (black_quantile, _WHITE_QUANTILE)).tolist()
     if white - black < _FLATTEST_SCAN:
         return None
-    levels = np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255).astype(np.uint8)
-    return cv2.LUT(image, levels)
+    return np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255).astype(np.uint8)
 
 
 def _resize(image: Picture, size_px: int) -> Picture:

@@ -1,5 +1,6 @@
 """Finds the scan on a scanner's screen, among text, banners, traces and colour bars."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
+from edge_infer.errors import UsageError
 
 # The search runs on a grid of this many points a side, so its cost does not depend on the frame's size.
 GRID = 160
@@ -33,6 +35,14 @@ class Box(NamedTuple):
     right: int
     bottom: int
 
+    @staticmethod
+    def from_crop(crop: Sequence[int]) -> "Box":
+        whole = len(crop) == 4 and all(isinstance(value, int | np.integer) for value in crop)
+        if not whole or min(crop[:2]) < 0 or min(crop[2:]) < 1:
+            raise UsageError(f"the crop is {crop}; expected x, y, width and height in pixels, such as 120,60,400,380")
+        x, y, width, height = map(int, crop)
+        return Box(x, y, x + width, y + height)
+
     def crop(self, image: Picture) -> Picture:
         return image[self.top : self.bottom, self.left : self.right]
 
@@ -43,6 +53,15 @@ class ScanArea:
 
     box: Box
     outline: Picture | None  # (points, 2) int32: x and y of the convex outline, in the frame's pixels
+
+    def mask(self, size_px: int) -> Picture:
+        """255 inside the outline and 0 beside it, with the box squashed to (size, size)."""
+        if self.outline is None:
+            return np.full((size_px, size_px), 255, np.uint8)
+        left, top, right, bottom = self.box
+        sixteenths = (self.outline - (left, top)) * (16 * size_px / (right - left), 16 * size_px / (bottom - top))
+        inside = np.zeros((size_px, size_px), np.uint8)
+        return cv2.fillConvexPoly(inside, sixteenths.astype(np.int32), 255, shift=4)
 
 
 def find_scan_area(image: Picture, region: Box | None = None) -> ScanArea:

@@ -133,5 +133,5 @@ def _decide(model: ModelFolder, backends: Iterable[Backend], path: Path) -> Iter
         image = read_film(path).image
         yield [XrayClassifier(model.manifest, backend).predict(image).label for backend in backends]
     else:
-        classifiers = [ViewClassifier(model.manifest, backend) for backend in backends]
+        classifiers = [ViewClassifier(model, backend) for backend in backends]
         yield from ([classifier.predict(frame).view for classifier in classifiers] for frame in open_video(path))

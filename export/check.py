@@ -29,11 +29,10 @@ def check_against_checkpoint(
     exported = np.concatenate([backend.infer(pixels[None])["distances"] for pixels in batch])
     with torch.no_grad():
         features = torch.cat([backbone(part) for part in torch.from_numpy(batch)[:, None].split(8)])
-    expected = model.gaussians.distances(features.numpy())
+    expected, settings = model.scorer.distances(features.numpy()), model.manifest.scorer
 
-    threshold = model.manifest.scorer.threshold
-    ours, theirs = (np.where(d.min(axis=1) <= threshold, d.argmin(axis=1), -1) for d in (exported, expected))
-    moved = np.abs(exported / expected - 1).max(axis=1)
+    ours, theirs = (np.where(d.min(axis=1) <= settings.threshold, d.argmin(axis=1), -1) for d in (exported, expected))
+    moved = (np.abs(exported - expected) / (np.abs(expected) + model.network().score_scale)).max(axis=1)
     changed = (ours != theirs) & ~(moved <= tolerance)
     if changed.any() or not np.median(moved) <= tolerance:
         raise ModelError(

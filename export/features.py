@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_infer.arrays import Floats, Integers, Picture
+from edge_infer.arrays import Flags, Floats, Picture
 from edge_infer.backends.onnx_runtime import Session
 from edge_infer.cores import usable_cores
 from edge_infer.fitting.threshold import Features
 from edge_infer.preprocess import prepare
 from edge_infer.progress import Progress
 from edge_infer.read_ahead import map_ahead
+from edge_infer.samples import Sample
 from edge_infer.sources import Frame
-from edge_infer.training.augment import renditions, working_copy
+from edge_infer.training.augment import as_same_scanner, renditions
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.samples import Sample
 from edge_infer.training.unknowns import scramble
 
 # Bounds the memory that fitting takes. A covariance of 1,536 features is settled long before this.
@@ -28,7 +28,7 @@ class Extracted:
     """Features, and which of them come from frames as their own scanner drew them."""
 
     features: Features
-    original: Integers  # row numbers
+    original: Flags
 
 
 def extract(
@@ -56,7 +56,7 @@ def extract(
     files = progress.track(map_ahead(run, samples, usable_cores()), title, len(samples))
     for frames, sample in zip(files, samples, strict=True):
         for block in frames:
-            original.append(len(owners))
+            original += [True] + [False] * (len(block) - 1)
             blocks.append(block)
             owners += [sample] * len(block)
     targets = np.array([classes.index(sample.label) for sample in owners])
@@ -75,7 +75,7 @@ def scrambled_inputs(samples: list[Sample], recipe: Recipe, count: int) -> Itera
     """As `real_inputs`, with each frame's tissue scrambled into no view."""
     rng = np.random.default_rng(recipe.seed)
     for frame in _spread_frames(samples, count):
-        yield prepare(scramble(working_copy(frame, recipe.size_px), rng), recipe.size_px).pixels
+        yield as_same_scanner(prepare(frame.image, recipe.size_px, frame.region).pixels, rng, scramble)
 
 
 def _spread_frames(samples: list[Sample], count: int) -> Iterator[Frame]:

@@ -6,7 +6,7 @@ from edge_infer.backends import load_backend
 from edge_infer.fitting.threshold import patient_weights
 from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import Progress
-from edge_infer.training.samples import Sample
+from edge_infer.samples import Sample
 from edge_infer.views.classifier import ViewClassifier
 
 # Every frame of these files is run, so a large set is sampled.
@@ -18,7 +18,7 @@ def clip_rates(
     model: ModelFolder, calibration: list[Sample], unknown: list[Sample], progress: Progress
 ) -> dict[str, float]:
     """Rejection rates after smoothing, with patients weighted equally. The files come in random order."""
-    with ViewClassifier(model.manifest, load_backend(model.network(), model.manifest.fitted_by)) as classifier:
+    with ViewClassifier(model, load_backend(model.network(), model.manifest.fitted_by)) as classifier:
         frames, clips = _rejected(classifier, calibration, "Measuring held-out files", progress)
         rates = {"smoothed_frames_rejected": frames, "clips_rejected": clips}
         if unknown:

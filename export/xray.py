@@ -1,6 +1,6 @@
 """Exports a few-shot checkpoint as a base chest model: the graph, the subspaces and the gate. It has no classes."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from edge_infer import __version__, atomic
+from edge_infer import atomic
 from edge_infer.arrays import Floats, Integers, Picture
 from edge_infer.backends import load_backend
-from edge_infer.backends.onnx_runtime import OnnxRuntimeBackend, Session
+from edge_infer.backends.onnx_runtime import Session
 from edge_infer.cores import usable_cores
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.export.check import FLOAT32_TOLERANCE, HALF_WEIGHTS_TOLERANCE, check_against_checkpoint
 from edge_infer.export.graph import backbone_graph
+from edge_infer.export.manifests import first_manifest, write_model
 from edge_infer.export.margin import Scored, check_margin, check_settings
 from edge_infer.export.precision import lower_precision, stored_type
 from edge_infer.fitting.gaussians import fit_gaussians
 from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_weights, score_percentiles
 from edge_infer.kernels.subspace_vote.reference import vote
-from edge_infer.manifest import Manifest, Preprocessing, Scorer, Vote
+from edge_infer.manifest import Manifest, Scorer, Vote
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.read_ahead import map_ahead
+from edge_infer.samples import Sample
 from edge_infer.synthetic import draw_film_probes, draw_probes
 from edge_infer.training.checkpoint import FewShotCheckpoint
 from edge_infer.training.fewshot.data import film_inputs, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.network import FewShotNetwork
-from edge_infer.training.samples import Sample
 from edge_infer.xray.ensemble import Ensemble, winners
 
 _MOST_FILMS = 10_000  # behind the gate's statistics
@@ -99,11 +100,7 @@ def export_xray(
         exact, model = model, fitter.fit(lowered, precision)
         before, after = (_score(each, validation[:_JUDGED_FILMS], trained, films) for each in (exact, model))
         provenance["precision"] = check_margin(before, after, precision, margin) | {"unknowns": "synthetic"}
-    manifest = replace(
-        model.manifest, provenance=model.manifest.provenance | provenance, licence=licence, notice=notice
-    )
-    replace(model, manifest=manifest).write(out, force)
-    return manifest
+    return write_model(model, out, force, model.manifest.calibration["measured"], provenance, licence, notice)
 
 
 @dataclass(frozen=True)
@@ -127,28 +124,10 @@ class _Fitter:
             name: float(patient_weights(held_out.patients[rows]) @ (scores[rows] > threshold))
             for name, rows in (("films_rejected", np.s_[:: 1 + _REDRAWN]), ("films_rejected_when_redrawn", np.s_[:]))
         }
-        patients = len(np.unique(held_out.patients))
-        manifest = Manifest(
-            task="xray",
-            classes=[],
-            preprocessing=Preprocessing(recipe.size_px, self.trained.preprocessing),
-            scorer=Scorer(threshold, temperature=1.0),
-            vote=Vote(recipe.squared, recipe.vote),
-            calibration={
-                "method": method,
-                "false_rejection_rate": self.rate,
-                "patients": patients,
-                "measured": measured,
-            },
-            fitted_by=OnnxRuntimeBackend.name,
-            probe_scores=[],
-            provenance={
-                "edge_infer": __version__,
-                "recipe": asdict(recipe) | {"start_from": bool(recipe.start_from)},  # which is a path
-                "training_patients": len(np.unique(fitted.patients)),
-            },
-            precision=precision,
-        )
+        settings = Scorer(threshold, temperature=1.0)
+        manifest = first_manifest(self.trained, [], settings, method, self.rate, fitted, held_out, precision)
+        calibration, rule = manifest.calibration | {"measured": measured}, Vote(recipe.squared, recipe.vote)
+        manifest = replace(manifest, task="xray", vote=rule, calibration=calibration)
         quantiles = score_percentiles(scores, held_out.patients)
         probes = draw_film_probes(recipe.size_px)
         return ModelFolder(manifest, graph, gate, gate, quantiles, probes, self.ensemble).with_new_probes()

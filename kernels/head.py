@@ -61,6 +61,22 @@ class JoinedHead(Head):
         return Plan([launch for plan in plans for launch in plan.launches], outputs)
 
 
+class FeaturesHead(Head):
+    """Gives the features as they are, for fitting. It needs another head beside it, whose kernels read them."""
+
+    def __init__(self, width: int) -> None:
+        self.width, self.outputs = width, {"embedding": width}
+
+    def reference(self, features: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        return {"embedding": features.astype(np.float64)}
+
+    def add_operators(self, graph: GraphBuilder, features: str) -> dict[str, str]:
+        return {"embedding": features}
+
+    def plan(self, features: Buffer, target: Target) -> Plan:
+        return Plan([], {"embedding": features})
+
+
 def check_shape(name: str, array: NDArray[Any], *expected: int | str) -> None:
     """Each axis must have the given length. A string names an axis of any length but 0."""
     fits = array.ndim == len(expected) and all(

@@ -14,11 +14,12 @@ from torchvision.transforms import RandAugment
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import InputError
+from edge_infer.labels import UNKNOWN
 from edge_infer.preprocess import prepare
+from edge_infer.samples import Sample
 from edge_infer.sources import Frame
-from edge_infer.training.augment import as_another_scanner, renditions, working_copy
+from edge_infer.training.augment import as_another_scanner, as_same_scanner, renditions
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.samples import Sample
 from edge_infer.training.unknowns import scramble
 
 Batch = tuple[torch.Tensor, torch.Tensor]  # uint8 pixels (batch, 1, size, size), and targets (batch,)
@@ -26,7 +27,7 @@ Batch = tuple[torch.Tensor, torch.Tensor]  # uint8 pixels (batch, 1, size, size)
 # A clip is decoded once for all the frames that are drawn from it. Shuffling within a chunk then spreads
 # those frames over this many batches.
 _BATCHES_PER_CHUNK = 8
-# Frames left as their own scanner drew them, and frames that get RandAugment on top.
+# Frames left as their own scanner drew them, and the share of those that get RandAugment.
 _UNTOUCHED_SHARE = 0.2
 _RANDAUGMENT_SHARE = 0.5
 
@@ -83,9 +84,10 @@ class Chunks(Dataset[list[Batch] | InputError]):
             with torch.random.fork_rng(devices=[]):  # RandAugment draws from torch's global generator
                 torch.default_generator.manual_seed(int(rng.integers(2**63)))
                 for sample, indices in wanted.items():
+                    target = [*self._classes, UNKNOWN].index(sample.label)
                     for frame in sample.read(indices):
                         for _ in range(indices.count(frame.index)):
-                            examples += self._examples(frame, self._classes.index(sample.label), rng)
+                            examples += self._examples(frame, target, rng)
         except InputError as error:
             return error  # raised in a worker, it would arrive as a traceback inside another type
         order = rng.permutation(len(examples))
@@ -98,15 +100,13 @@ class Chunks(Dataset[list[Batch] | InputError]):
         recipe = self._recipe
         if not self._training:
             return [(pixels, target) for pixels in renditions(frame, recipe, 1, rng)]
-        scan = working_copy(frame, recipe.size_px)
+        pixels = prepare(frame.image, recipe.size_px, frame.region).pixels
         if scrambled := rng.random() < recipe.synthetic_unknowns:
-            scan, target = scramble(scan, rng), len(self._classes)
+            target = len(self._classes)
         if recipe.scanner_augmentation and rng.random() >= _UNTOUCHED_SHARE:
-            pixels = as_another_scanner(scan, recipe.size_px, rng)
-        elif scrambled:
-            pixels = prepare(scan, recipe.size_px).pixels
-        else:
-            pixels = prepare(frame.image, recipe.size_px, frame.region).pixels
+            return [(as_another_scanner(pixels, rng, scramble if scrambled else None), target)]
+        if scrambled:
+            pixels = as_same_scanner(pixels, rng, scramble)
         if rng.random() < _RANDAUGMENT_SHARE:
             pixels = np.asarray(RandAugment()(Image.fromarray(pixels)))
         return [(pixels, target)]

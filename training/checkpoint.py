@@ -87,7 +87,7 @@ class Checkpoint(AnyCheckpoint[Recipe, ViewNetwork]):
     TASK, RECIPE = "views", Recipe
 
     def new_network(self, pretrained: bool) -> ViewNetwork:
-        outputs = len(self.classes) + (self.recipe.synthetic_unknowns > 0)
+        outputs = len(self.classes) + self.recipe.learns_unknowns
         return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), outputs)
 
 

@@ -1,23 +1,39 @@
 """95% intervals from resampling patients, since one patient's films or frames are not independent."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from edge_infer.arrays import Floats, Integers
+from edge_infer.arrays import Flags, Floats, Integers
 
 _RESAMPLES = 500
 
+Key = TypeVar("Key")
+Figure = dict[str, float | None]  # value, low and high. A figure that cannot be had holds None.
 
-def with_interval(measure: Callable[[Floats], float], patients: Integers) -> dict[str, float | None]:
-    """`measure` takes a weight for each row, and may give NaN. A figure that cannot be had is None."""
+
+def with_intervals(measure: Callable[[Floats], dict[Key, float]], patients: Integers) -> dict[Key, Figure]:
+    """`measure` takes a weight for each row, and gives named figures, which may be NaN."""
     members = np.unique(patients, return_inverse=True)[1]
     count, rng = int(members.max()) + 1, np.random.default_rng(0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        value = measure(np.ones(len(members)))
-        draws = [np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)]
-        values = np.array([measure(draw[members].astype(float)) for draw in draws])
+        values = measure(np.ones(len(members)))
+        draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES))
+        resampled = np.array([list(measure(draw[members].astype(float)).values()) for draw in draws])
+    return {name: _figure(value, column) for (name, value), column in zip(values.items(), resampled.T, strict=True)}
+
+
+def with_interval(measure: Callable[[Floats], float], patients: Integers) -> Figure:
+    return with_intervals(lambda weights: {"": measure(weights)}, patients)[""]
+
+
+def share(chosen: Flags, among: Flags, weights: Floats) -> float:
+    return float(weights @ (chosen & among) / (weights @ among))
+
+
+def _figure(value: float, resampled: Floats) -> Figure:
     if not np.isfinite(value):
         return dict.fromkeys(("value", "low", "high"))
-    low, high = np.percentile(values[np.isfinite(values)], (2.5, 97.5)).tolist()
+    low, high = np.percentile(resampled[np.isfinite(resampled)], (2.5, 97.5)).tolist()
     return {"value": round(float(value), 4), "low": round(low, 4), "high": round(high, 4)}

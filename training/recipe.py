@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from edge_infer.errors import UsageError
+from edge_infer.labels import UNKNOWN
 
 _SHARED_LIMITS = {"size_px": (32, 1024), "epochs": (0, 100_000), "learning_rate": (1e-9, 1), "seed": (0, 2**32 - 1)}
 
@@ -22,6 +23,7 @@ class Recipe:
     scanner_augmentation: bool = True
     synthetic_unknowns: float = 0.0  # share of training frames that are scrambled into no view at all
     unknown: tuple[str, ...] = ()  # labels that do not become views
+    outlier_exposure: bool = False  # their files are trained on, as one more class
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -34,9 +36,13 @@ class Recipe:
         }
         _check_limits(self, limits)
 
+    @property
+    def learns_unknowns(self) -> bool:
+        return self.outlier_exposure or self.synthetic_unknowns > 0
+
     def is_unknown(self, label: str) -> bool:
         """A view called "unknown" would read as a rejection, so that label always counts."""
-        return label.casefold() in {"unknown", *(name.casefold() for name in self.unknown)}
+        return label.casefold() in {UNKNOWN, *(name.casefold() for name in self.unknown)}
 
 
 @dataclass(frozen=True)

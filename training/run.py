@@ -8,8 +8,8 @@ from typing import Any
 from edge_infer import atomic
 from edge_infer.errors import UsageError
 from edge_infer.progress import Progress
+from edge_infer.samples import Sample
 from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, AnyCheckpoint
-from edge_infer.training.samples import Sample
 
 _START_AGAIN = "choose another --out, or start again with --force"
 

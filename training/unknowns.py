@@ -1,51 +1,80 @@
-"""Makes pictures that have a scan's sector and speckle, and the anatomy of no known view."""
+"""Rearranges a scan's anatomy into that of no apical view."""
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Picture
-from edge_infer.sources.levels import to_8_bits
+from edge_infer.training.augment import along_beams, coordinates, smooth_noise
 
 
-def scramble(scan: Picture, rng: Generator) -> Picture:
-    """Refill the sector of a square scan (side, side) with its own tissue, turned, zoomed or smeared."""
-    side = len(scan)
-    tissue: Picture = scan.astype(np.float32)
-    sector = cv2.morphologyEx((scan > 0).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    kind = rng.random()
-    if kind < 0.55:
-        tissue = _turn(tissue, rng)
-    elif kind < 0.7:
-        seam = cv2.resize(rng.standard_normal((4, 4), np.float32), (side, side))
-        weight = 1 / (1 + np.exp(-6 * seam))
-        tissue = weight * _turn(tissue, rng) + (1 - weight) * _turn(tissue, rng)
-    else:
-        tissue = _without_chambers(tissue, rng)
-    if rng.random() < 0.15:  # a linear or curved probe
-        tissue, sector = (cv2.resize(part[side // 3 :], (side, side)) for part in (tissue, sector))
-    return to_8_bits(tissue * sector, 0, 255)
+def scramble(anatomy: Picture, rng: Generator) -> Picture:
+    """Anatomy (side, side) turned, spliced, bent into a ring, or replaced by bands or blots."""
+    kinds = (_turn, _splice, _ring, _without_chambers, _other_organ)
+    return kinds[rng.choice(len(kinds), p=(0.45, 0.06, 0.27, 0.11, 0.11))](anatomy, rng)
 
 
-def _turn(tissue: Picture, rng: Generator) -> Picture:
+def _turn(anatomy: Picture, rng: Generator) -> Picture:
     """Chambers that lie across the beam or upside down, as from the other acoustic windows."""
-    side = len(tissue)
-    centre = side * rng.uniform((0.42, 0.45), (0.58, 0.68))
-    move = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(50, 310), rng.uniform(1.0, 1.8))
-    move[:, 2] += side * np.array([0.5, 0.55]) - centre
-    source = tissue[:, ::-1] if rng.random() < 0.5 else tissue
+    side = len(anatomy)
+    centre = side * rng.uniform((0.42, 0.42), (0.58, 0.7))
+    degrees = rng.uniform(48, 110 if rng.random() < 0.7 else 180) * rng.choice([-1, 1])
+    move = cv2.getRotationMatrix2D(centre.tolist(), degrees, rng.uniform(0.95, 1.6))
+    move[:, 2] += side * np.array([0.5, rng.uniform(0.45, 0.62)]) - centre
+    source = anatomy[:, ::-1] if rng.random() < 0.5 else anatomy
     turned: Picture = cv2.warpAffine(source, move, (side, side), borderMode=cv2.BORDER_REFLECT)
     return turned
 
 
-def _without_chambers(tissue: Picture, rng: Generator) -> Picture:
-    """The scan's speckle over streaks and bands that fade with depth, as from lung or poor contact."""
-    side = len(tissue)
-    speckle = (tissue + 4) / (cv2.GaussianBlur(tissue, (0, 0), side * rng.uniform(0.006, 0.02)) + 4)
-    down, across = np.mgrid[:side, :side].astype(np.float32) / side
-    depth, angle = np.hypot(across - 0.5, down), np.arctan2(across - 0.5, down)
+def _splice(anatomy: Picture, rng: Generator) -> Picture:
+    weight = 1 / (1 + np.exp(-6 * smooth_noise((4, 4), len(anatomy), rng)))
+    spliced: Picture = weight * _turn(anatomy, rng) + (1 - weight) * _turn(anatomy, rng)
+    return spliced
+
+
+def _ring(anatomy: Picture, rng: Generator) -> Picture:
+    """A short axis: the ventricle's two walls swept around its middle, among turned tissue."""
+    side = len(anatomy)
+    across, down, _, _ = coordinates(side)
+    row = rng.uniform(0.3, 0.48)
+    profile = cv2.blur(anatomy[round(side * (row - 0.05)) : round(side * (row + 0.05))], (side // 10, 1)).mean(axis=0)
+    start = round(0.42 * side)
+    cavity = (start + profile[start : round(0.62 * side)].argmin()) / side
+    x = (across - rng.normal(0.52, 0.05)) * rng.uniform(1, 1.5) + 0.015 * smooth_noise((6, 6), side, rng)
+    y = down - rng.uniform(0.4, 0.62) + 0.015 * smooth_noise((6, 6), side, rng)
+    radius, bearing = np.hypot(x, y) / rng.uniform(0.9, 1.9), np.arctan2(y, x) - rng.normal(0.7, 0.7)
+    rows = (row + 0.1 * np.sin(bearing) * np.minimum(8 * radius, 1)) * side
+    septum, wall = (
+        cv2.remap(anatomy, (float(cavity) + way * radius) * side, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
+        for way in (-1, 1)
+    )
+    ring = septum + (wall - septum) * np.clip(0.5 + np.cos(bearing), 0, 1)
+    # Walls echo most where the beam meets them squarely.
+    ring += rng.uniform(0, 0.7) * np.exp(-np.square((radius - rng.uniform(0.15, 0.2)) / 0.03)) * np.clip(5 * y, 0, 1)
+    outside = np.clip((radius - rng.uniform(0.17, 0.26)) * 20, 0, 1)
+    around = _turn(anatomy, rng) if rng.random() < 0.5 else _without_chambers(anatomy, rng)
+    blended: Picture = ring + (around - ring) * outside
+    return blended
+
+
+def _without_chambers(anatomy: Picture, rng: Generator) -> Picture:
+    """Streaks and bands that fade with depth, as from lung, liver or poor contact."""
+    side = len(anatomy)
     cells = rng.standard_normal((int(rng.integers(2, 24)), int(rng.integers(2, 16))), np.float32)
-    pattern = cv2.remap(cv2.resize(cells, (64, 64)), (angle / 2 + 0.5) * 63, depth * 56, cv2.INTER_LINEAR)
-    shade = np.exp(rng.uniform(0.1, 0.7) * pattern - rng.uniform(0, 3) * depth)
-    smeared: Picture = speckle * shade * (200 / float(np.quantile(shade[::4, ::4], 0.97)))
+    shade = np.exp(rng.uniform(0.1, 0.7) * along_beams(cells, side) - rng.uniform(0, 3) * coordinates(side)[2])
+    smeared: Picture = shade * (0.7 / float(np.quantile(shade[::4, ::4], 0.97)))
     return smeared
+
+
+def _other_organ(anatomy: Picture, rng: Generator) -> Picture:
+    """Blots with dark cavities, and at times a bright rim like a skull or a bladder."""
+    side = len(anatomy)
+    across, down, _, _ = coordinates(side)
+    coarse, fine = (smooth_noise((int(cells), int(cells)), side, rng) for cells in rng.integers((3, 10), (8, 30)))
+    organ = 0.3 * np.exp(rng.uniform(0.2, 0.8) * coarse.clip(-2, 1) + rng.uniform(0.1, 0.5) * fine)
+    if rng.random() < 0.6:
+        (x, y), (wide, tall) = rng.normal(0.5, 0.07, 2).tolist(), rng.uniform(0.15, 0.42, 2).tolist()
+        radius = np.hypot((across - x) / wide, (down - y) / tall)
+        rim = np.exp(0.4 * fine - np.square((radius - 1) / rng.uniform(0.04, 0.15)))
+        organ = organ * (1 - rng.uniform(0, 0.9) * (radius < 1)) + rng.uniform(0.3, 0.9) * rim
+    return np.asarray(organ, np.float32)

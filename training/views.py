@@ -1,7 +1,7 @@
 """Trains a view classifier with label smoothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -11,13 +11,14 @@ from torch.nn.functional import cross_entropy
 
 from edge_infer.cores import usable_cores
 from edge_infer.errors import UsageError
+from edge_infer.labels import UNKNOWN
 from edge_infer.progress import SILENT, Progress
+from edge_infer.samples import Sample, read_samples
 from edge_infer.training.batches import Chunks
 from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.loop import Loop, mixed_precision, pick_device
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.run import Run, describe_splits
-from edge_infer.training.samples import Sample, read_samples
 from edge_infer.training.splits import assign_splits
 
 
@@ -28,16 +29,18 @@ def train_views(
     *,
     workers: int | None = None,
     force: bool = False,
+    samples: list[Sample] | None = None,
     progress: Progress = SILENT,
 ) -> Checkpoint:
     """Train on a folder for each class or a label table, into the checkpoint folder `out`.
 
     Called again with the same data and recipe, it resumes. `force` starts again instead.
-    `workers` is the number of processes that decode and augment.
+    `workers` is the number of processes that decode and augment. `samples` stand in for those of `data`.
     """
     data, out, recipe = Path(data), Path(out), recipe or Recipe()
     run = Run(Checkpoint, out, recipe, force)
-    samples = assign_splits(_known_views(read_samples(data, progress), recipe, progress), recipe.seed)
+    samples = read_samples(data, progress) if samples is None else samples
+    samples = assign_splits(_known_views(samples, recipe, progress), recipe.seed)
     samples.sort(key=lambda sample: sample.digest)
     checkpoint = _describe(samples, data, recipe, progress)
     if run.has_finished(checkpoint, progress):
@@ -61,16 +64,19 @@ def _known_views(samples: list[Sample], recipe: Recipe, progress: Progress) -> l
         if name.casefold() not in (label.casefold() for label in labels):
             raise UsageError(f"no file is labelled {name!r}, which --unknown names; the labels are {labels}")
     known = [sample for sample in samples if not recipe.is_unknown(sample.label)]
-    if len(known) < len(samples):
-        progress.note(f"{len(samples) - len(known)} files of unknown views take no part in training.")
+    unknown = [replace(sample, label=UNKNOWN) for sample in samples if recipe.is_unknown(sample.label)]
+    if recipe.outlier_exposure and not unknown:
+        raise UsageError(f"--outlier-exposure needs files of unknown views; name one of {labels} with --unknown")
+    if unknown and not recipe.outlier_exposure:
+        progress.note(f"{len(unknown)} files of unknown views take no part in training.")
     views = sorted({sample.label for sample in known})
-    if len(views) + (recipe.synthetic_unknowns > 0 or recipe.epochs == 0) < 2:
+    if not views or len(views) + (recipe.learns_unknowns or recipe.epochs == 0) < 2:
         raise UsageError(f"the data's views are {views}; training needs at least two")
-    return known
+    return known + unknown * recipe.outlier_exposure
 
 
 def _describe(samples: list[Sample], data: Path, recipe: Recipe, progress: Progress) -> Checkpoint:
-    classes = sorted({sample.label for sample in samples})
+    classes = sorted({sample.label for sample in samples} - {UNKNOWN})
     if missing := ", ".join(sorted(set(classes) - {sample.label for sample in samples if sample.split == "train"})):
         raise UsageError(f"{data}: has no training file for {missing}; add some, or name it with --unknown")
     return Checkpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
@@ -109,5 +115,6 @@ class _ViewTask:
         weights = 1 / (targets.bincount()[targets] * len(targets.unique()))
         smoothing = self.checkpoint.recipe.label_smoothing
         losses = cross_entropy(logits, targets, label_smoothing=smoothing, reduction="none")
-        right = logits[:, : len(self.checkpoint.classes)].argmax(dim=1) == targets
+        views = len(self.checkpoint.classes)
+        right = torch.where(targets < views, logits[:, :views].argmax(dim=1), logits.argmax(dim=1)) == targets
         return {"val_loss": float(weights @ losses), "val_accuracy": float(weights[right].sum())}

@@ -33,6 +33,7 @@ class Network:
     probe_scores: list[float]  # the smallest of each probe's `distances`
     folder: Path | None = None
     probe_votes: list[list[float]] | None = None  # each probe's `soft`, if the head votes
+    score_scale: float = 0.0  # added to a probe's score before the tolerance is taken of it
 
     def check_probes(self, infer: Callable[[Picture], Outputs], batch: int = 1) -> None:
         """Raises BackendError unless `infer` reproduces every probe, in every row of a batch."""
@@ -41,7 +42,7 @@ class Network:
             outputs = infer(self.probes[chosen])
             for row, at in enumerate(chosen):
                 score, expected = outputs["distances"][row].min(), self.probe_scores[at]
-                if not np.isclose(score, expected, rtol=PROBE_TOLERANCE, atol=0):
+                if not np.isclose(score, expected, rtol=PROBE_TOLERANCE, atol=PROBE_TOLERANCE * self.score_scale):
                     raise BackendError(
                         f"it scores a probe {score:.4g} where the model expects {expected:.4g}, {_UNTRUSTED}"
                     )

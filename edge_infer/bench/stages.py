@@ -19,11 +19,12 @@ from edge_infer.bench.report import Report, Timing
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare, prepare_area
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import Clip, Frame, open_video
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
 from edge_infer.views.classifier import ViewClassifier
+from edge_infer.views.tracking import AreaTracker
 
 Item = TypeVar("Item")
 _LARGEST_BATCH = 256
@@ -53,7 +54,7 @@ def bench(
             started = time.perf_counter()
             try:
                 folder = ModelFolder.open(model)
-                classifier = ViewClassifier(folder.manifest, load_backend(folder.network(), name, threads))
+                classifier = ViewClassifier(folder, load_backend(folder.network(), name, threads))
             except BackendError as error:
                 refusals.append(str(error))
                 continue
@@ -83,9 +84,10 @@ def check_counts(frames: int, batches: Sequence[int]) -> None:
 
 
 def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator[Timing]:
-    size_px, name = classifier.manifest.preprocessing.size_px, classifier.backend
+    size_px, name, tracker = classifier.manifest.preprocessing.size_px, classifier.backend, AreaTracker()
     stages: dict[str, Callable[[Any], Any]] = {
-        "preprocess": lambda frame: prepare(frame.image, size_px, frame.region).pixels[None],
+        "find": lambda frame: (frame.image, size_px, tracker.update(frame)),
+        "preprocess": lambda found: prepare_area(*found).pixels[None],
         **classifier.engine.stages(),
     }
     # Each frame goes through every stage in turn, so that caches are as cold as they are in use.

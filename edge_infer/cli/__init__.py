@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edge_infer import __version__
-from edge_infer.cli import bench, build, doctor, enroll, evaluate, export, run, train
+from edge_infer.cli import bench, build, calibrate, doctor, enroll, evaluate, export, run, train
 from edge_infer.cli.terminal import complain
 from edge_infer.errors import EdgeInferError, InputError
 
@@ -18,7 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(run.run)
 app.command()(run.demo)
 app.command()(enroll.enroll)
-app.command()(enroll.calibrate)
+app.command()(calibrate.calibrate)
 app.add_typer(train.app, name="train")
 app.command()(export.export)
 app.command()(evaluate.evaluate)

@@ -3,20 +3,21 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_infer.atomic import check_writable
 from edge_infer.cli.loading import describe_backend, load_classifier
-from edge_infer.cli.summary import describe_clip, describe_totals, plural
+from edge_infer.cli.summary import describe_clip, describe_totals, plural, verdict_word
 from edge_infer.cli.terminal import complain, metered, printable, say
 from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.outputs.rows import Record, RowWriter, json_line
 from edge_infer.sources import expand_folders, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.classifier import Step, ViewClassifier
+from edge_infer.views.drift import Drift
 from edge_infer.views.results import FrameResult
 
 STANDARD_OUTPUT = Path("-")
@@ -31,6 +32,7 @@ def run_batch(
     output: Path | None = None,
     overlay: Path | None = None,
     captions: Mapping[Path, str] | None = None,
+    crop: Sequence[int] | None = None,
 ) -> int:
     """Returns the exit status."""
     files, passed_over = expand_folders(inputs)
@@ -40,13 +42,14 @@ def run_batch(
         views = ", ".join(classifier.classes)
         about = classifier.manifest.notice or f"This model knows {views}."
         say(f"{about} Not a cleared medical device. {describe_backend(classifier)}")
-        batch = _Batch(classifier, json, streams, captions or {})
+        batch = _Batch(classifier, json, streams, captions or {}, crop)
         if output:
             batch.write_row = print_row if streams else writers.enter_context(closing(RowWriter(output))).write
         if overlay:
             from edge_infer.outputs.overlay import OverlayWriter
 
-            batch.draw = writers.enter_context(closing(OverlayWriter(overlay, classifier.threshold))).write
+            writer = OverlayWriter(overlay, floor=classifier.manifest.scorer.floor)
+            batch.draw = writers.enter_context(closing(writer)).write
         started, named = time.perf_counter(), set(inputs)
         for number, path in enumerate(files, 1):
             try:
@@ -57,6 +60,8 @@ def run_batch(
                 else:
                     batch.fail(error)
     say(describe_totals(batch.verdicts, batch.failures, batch.frames, time.perf_counter() - started))
+    if batch.drift:
+        say(str(batch.drift))
     if passed_over:
         say(f"Passed over {plural(passed_over, 'file')}: hidden, or no ultrasound.")
     for written in (overlay, None if streams else output):
@@ -99,14 +104,16 @@ class _Batch:
     json: bool
     streams: bool  # frame rows have standard output
     captions: Mapping[Path, str]
+    crop: Sequence[int] | None
     write_row: Callable[[FrameResult | InputError], None] = lambda _: None
     draw: Callable[[Step], None] = lambda _: None
-    verdicts: Counter[str | None] = field(default_factory=Counter)
+    verdicts: Counter[str] = field(default_factory=Counter)
     failures: int = 0
     frames: int = 0
+    drift: Drift | None = None  # the last that was seen
 
     def classify(self, path: Path, title: str) -> None:
-        clip = open_video(path)
+        clip = open_video(path, self.crop)
         if clip.rate_assumed:
             say(f"{path}: has no timing, so {ASSUMED_FPS:g} frames a second is assumed")
         with metered(title, clip.frame_count_hint, bar_allowed=not self.streams) as meter:
@@ -118,6 +125,7 @@ class _Batch:
 
             result = self.classifier.classify(clip, on_frame)
         self.frames += result.frames
+        self.drift = self.classifier.drift or self.drift
         if self.json:
             print_row(result)
         else:
@@ -126,7 +134,7 @@ class _Batch:
         if result.error:
             self._report(InputError(path, result.error))
         else:
-            self.verdicts[result.view] += 1
+            self.verdicts[verdict_word(result)] += 1
 
     def fail(self, error: InputError) -> None:
         if self.json and not self.streams:

@@ -1,4 +1,4 @@
-"""`edge-infer enroll` and `edge-infer calibrate`."""
+"""`edge-infer enroll`."""
 
 import shlex
 from pathlib import Path
@@ -36,23 +36,3 @@ def enroll(
         say(f"warning: {warning}")
     say("So few films say little about accuracy. Measure it on other patients with `edge-infer evaluate`.")
     say(f"Wrote {out}. Next: edge-infer run --images FILMS --model {shlex.quote(str(out))}")
-
-
-def calibrate(
-    data: Annotated[Path, Option(metavar="DIR_OR_CSV", help="The site's frontal chest films. They need no labels.")],
-    out: Out,
-    model: Base = None,
-    false_rejection_rate: Annotated[float, Option(help="Share of the site's films that may be rejected.")] = 0.05,
-    force: Force = False,
-) -> None:
-    """Refit a chest model's gate to a site's own films. Needs no torch and no training.
-
-    Example: edge-infer calibrate --data films/ --model model --out site-model
-    """
-    from edge_infer.xray.calibrate import calibrate_gate
-
-    progress = TerminalProgress()
-    found = calibrate_gate(data, out, model, false_rejection_rate=false_rejection_rate, force=force, progress=progress)
-    print(f"Of {found.films} films of {found.patients} patients, the gate rejected {found.rejected_before:.1%}.")
-    print(f"Refitted, it rejects {found.rejected_after:.1%}, of patients who were held out.")
-    say(f"Wrote {out}")

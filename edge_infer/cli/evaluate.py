@@ -2,22 +2,31 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
-from edge_infer.cli.terminal import TerminalProgress, printable
+from edge_infer import atomic
+from edge_infer.cli.figures import describe_episodes, describe_model, describe_views
+from edge_infer.cli.options import Backend
+from edge_infer.cli.terminal import TerminalProgress, printable, say
 from edge_infer.errors import UsageError
 
 
 def evaluate(
     folders: Annotated[
-        list[Path] | None, Argument(metavar="CHECKPOINT_OR_MODEL", help="Few-shot checkpoints, or one enrolled model.")
+        list[Path] | None,
+        Argument(metavar="CHECKPOINT_OR_MODEL", help="A model or a checkpoint, or several few-shot ones."),
     ] = None,
-    model: Annotated[Path | None, Option(metavar="DIR", help="Another way to name the enrolled model.")] = None,
+    model: Annotated[Path | None, Option(metavar="DIR", help="Another way to name the model.")] = None,
     data: Annotated[
-        Path | None, Option(metavar="DIR_OR_CSV", help="Labelled films.", show_default="a checkpoint's own")
+        Path | None, Option(metavar="DIR_OR_CSV", help="Labelled scans or films.", show_default="a checkpoint's own")
     ] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Write the figures as JSON.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a view model's figures as one HTML page.")
+    ] = None,
+    backend: Backend = "auto",
     baselines: Annotated[bool, Option("--baselines", help="Also train ProtoNet and DSN, by the same recipe.")] = False,
     ablations: Annotated[bool, Option("--ablations", help="Also train with fewer losses and subspaces.")] = False,
     other_backbone: Annotated[str | None, Option(metavar="NAME", help="Also train on this timm model.")] = None,
@@ -28,20 +37,35 @@ def evaluate(
     prevalence: Annotated[float, Option(help="At which an enrolled model's precision is given.")] = 0.05,
     json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Measure few-shot checkpoints on episodes of their test classes, or an enrolled model on labelled films.
+    """Measure a model on labelled data. With no model, measure the echo starter.
 
-    Example: edge-infer evaluate checkpoint --baselines
+    A view checkpoint is measured with every scorer, and a few-shot checkpoint on episodes of its test classes.
+
+    Example: edge-infer evaluate model --data test.csv --output figures.json --report report.html
     """
     folders, progress = [*filter(None, [model]), *(folders or [])], TerminalProgress()
-    if not folders:
-        raise UsageError("there is nothing to evaluate; give a checkpoint, or an enrolled model and --data")
-    if not (folders[0] / "checkpoint.json").is_file():
+    if not (folders or data):
+        raise UsageError("there is nothing to evaluate; give a checkpoint, or a model and --data")
+    task, is_checkpoint = _task_of(folders[0]) if folders else ("views", False)
+    if (len(folders) > 1 and task != "fewshot") or not (is_checkpoint or data):
+        raise UsageError(f"{folders[0]}: is no few-shot checkpoint; give that one folder, and --data for a model")
+    if report and task != "views":
+        raise UsageError("--report is for view models; use --output for a chest model's figures")
+    for path, suffix in ((output, ".json"), (report, ".html")):
+        if path:
+            atomic.check_file(path, suffix)
+    if task == "views":
+        from edge_infer.training.evaluation import evaluate_views
+
+        found = evaluate_views(folders[0] if folders else None, data, backend=backend, progress=progress)
+        figures, lines = found.figures, describe_views(found.figures)
+        if report:
+            atomic.write_file(report, found.page().encode())
+    elif data and not is_checkpoint:
         from edge_infer.training.fewshot.evaluate_model import evaluate_model
 
-        if not data or len(folders) > 1:
-            raise UsageError(f"{folders[0]}: is no checkpoint; for an enrolled model, give that one folder and --data")
-        report = evaluate_model(folders[0], data, prevalence=prevalence, progress=progress)
-        lines = _describe_model(report)
+        figures = evaluate_model(folders[0], data, prevalence=prevalence, backend=backend, progress=progress)
+        lines = describe_model(figures)
     else:
         from edge_infer.training.fewshot import evaluate as library
 
@@ -52,41 +76,23 @@ def evaluate(
         library.check_episodes(ways, shots, queries, episodes)
         checkpoints = {str(folder): folder for folder in folders}
         checkpoints |= library.train_comparisons(folders[0], variants, data=data, progress=progress)
-        report = library.evaluate_episodes(
+        figures = library.evaluate_episodes(
             checkpoints, data=data, ways=ways, shots=shots, queries=queries, episodes=episodes, progress=progress
         )
-        lines = _describe_episodes(report)
-    print(*([dumps(report)] if json else map(printable, lines)), sep="\n")
+        lines = describe_episodes(figures)
+    if output:
+        atomic.write_file(output, dumps(figures, indent=1).encode())
+    print(*([dumps(figures)] if json else map(printable, lines)), sep="\n")
+    for written in filter(None, (output, report)):
+        say(f"Wrote {written}")
 
 
-def _describe_episodes(report: dict[str, Any]) -> list[str]:
-    methods, lines = report["methods"], []
-    for kind, title in (("accuracy", "Accuracy"), ("f1", "F1")):
-        lines.append(f"{title} in %, {report['ways']}-way {report['shots']}-shot, over {report['episodes']} episodes")
-        rows = [
-            [name, *(_percent(method["classes"][name][kind]) for method in methods.values())]
-            for name in next(iter(methods.values()))["classes"]
-        ]
-        lines += _table([["", *methods], *rows, ["Mean", *(_percent(m["mean"][kind]) for m in methods.values())]])
-    return [*lines, "In brackets: 95% intervals from resampling the queries' patients."]
+def _task_of(folder: Path) -> tuple[str, bool]:
+    """The task, and whether the folder is a checkpoint."""
+    if (folder / "checkpoint.json").is_file():
+        from edge_infer.training.checkpoint import read_task
 
+        return read_task(folder), True
+    from edge_infer.model_folder import ModelFolder
 
-def _describe_model(report: dict[str, Any]) -> list[str]:
-    kinds = ("auroc", "sensitivity", "specificity", "precision")
-    header = ["", "films", "AUROC", "sensitivity", "specificity", f"precision at {report['prevalence']:.1%}"]
-    rows = [[name, str(row["films"]), *(_percent(row[k]) for k in kinds)] for name, row in report["classes"].items()]
-    return [
-        f"{report['films']} films, of which {report['rejected']} were rejected. Each class against the rest, in %:",
-        *_table([header, *rows]),
-        "In brackets: 95% intervals from resampling patients. The data must hold no patient who was enrolled.",
-    ]
-
-
-def _percent(figure: dict[str, float | None]) -> str:
-    value, low, high = (100 * (figure[key] or 0) for key in ("value", "low", "high"))
-    return "none" if figure["value"] is None else f"{value:.1f} ({low:.1f} to {high:.1f})"
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+    return ModelFolder.open(folder).manifest.task, False

@@ -1,13 +1,15 @@
 """`edge-infer export`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from edge_infer.cli.build import print_built
-from edge_infer.cli.options import Force, Out, Precision
+from edge_infer.cli.options import Force, Out, Precision, ScorerName
 from edge_infer.cli.terminal import TerminalProgress, printable
+from edge_infer.errors import UsageError
 
 _MEASURES = {
     "right_view": "right view",
@@ -28,6 +30,7 @@ def export(
         Path | None, Option(metavar="DIR_OR_CSV", help="Labelled scans.", show_default="the training data")
     ] = None,
     false_rejection_rate: Annotated[float, Option(help="Share of good frames or films that may be rejected.")] = 0.05,
+    scorer: Annotated[ScorerName | None, Option(help="Of a view model.", show_default="normalised-mahalanobis")] = None,
     precision: Annotated[Precision, Option(help="Of the backbone. The head stays fp32.")] = Precision.fp32,
     margin: Annotated[float, Option(help="How far accuracy and AUROC may fall below fp32's.")] = 0.01,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Also build an engine for this machine.")] = False,
@@ -47,7 +50,11 @@ def export(
 
     if tensorrt:
         find_builder()  # before the long part
-    manifest = (export_xray if read_task(checkpoint) == FewShotCheckpoint.TASK else export_views)(
+    chest = read_task(checkpoint) == FewShotCheckpoint.TASK
+    if chest and scorer:
+        raise UsageError("--scorer is for view models; a chest model's gate is always the plain distance")
+    write = partial(export_views, scorer=scorer.value) if scorer else export_xray if chest else export_views
+    manifest = write(
         checkpoint,
         out,
         data=data,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from edge_infer.cli.options import Model, Threads
+from edge_infer.cli.options import Backend, Model, Threads
 from edge_infer.cli.process import leave_cores_to_backbone
 from edge_infer.errors import UsageError
 
@@ -25,7 +25,7 @@ def run(
         list[Path] | None, Option(metavar="PATH", help="A chest X-ray, or a folder of them. Needs --model.")
     ] = None,
     model: Model = None,
-    backend: Annotated[str, Option(help="auto, tensorrt, onnxruntime-cuda or onnxruntime.")] = "auto",
+    backend: Backend = "auto",
     json: Annotated[bool, Option("--json", help="Print a JSON line for each input.")] = False,
     output: Annotated[
         Path | None,
@@ -33,6 +33,9 @@ def run(
     ] = None,
     overlay: Annotated[Path | None, Option(metavar="FILE", help="Write the labelled scan as an .mp4.")] = None,
     threads: Threads = None,
+    crop: Annotated[
+        str | None, Option(metavar="X,Y,WIDTH,HEIGHT", help="Look for the scan only in this rectangle, in pixels.")
+    ] = None,
 ) -> None:
     """Name the echo view on every frame of each input, or score chest X-rays.
 
@@ -41,8 +44,8 @@ def run(
     inputs = [*(video or []), *(images or []), *(more or [])]
     if not inputs:
         raise UsageError("there is nothing to run on; give --video clip.avi, or try `edge-infer demo`")
-    if images and (video or overlay):
-        raise UsageError("--images is for chest X-rays, and goes with neither --video nor --overlay")
+    if images and (video or overlay or crop):
+        raise UsageError("--images is for chest X-rays, and goes with neither --video nor --overlay nor --crop")
     leave_cores_to_backbone()
     if images:
         if not model:
@@ -52,7 +55,19 @@ def run(
         raise Exit(run_films(inputs, model, backend, threads, json, output))
     from edge_infer.cli.batch import run_batch
 
-    raise Exit(run_batch(inputs, model, backend, threads, json, output, overlay))
+    raise Exit(run_batch(inputs, model, backend, threads, json, output, overlay, crop=_read_crop(crop)))
+
+
+def _read_crop(text: str | None) -> list[int] | None:
+    from edge_infer.scan_area import Box
+
+    if text is None:
+        return None
+    try:
+        Box.from_crop(crop := [int(part) for part in text.split(",")])
+    except ValueError:
+        raise UsageError(f"--crop is {text!r}; expected X,Y,WIDTH,HEIGHT in pixels, such as 120,60,400,380") from None
+    return crop
 
 
 def demo(

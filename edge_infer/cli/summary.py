@@ -8,6 +8,7 @@ from edge_infer.xray.results import XrayResult
 _MOST_SEGMENTS = 12
 _REASONS = {
     "unknown_view": "unlike every known view",
+    "unsure": "a known view, either {} or {}",
     "blank": "blank",
     "not_a_chest_xray": "unlike a frontal chest X-ray",
     "other_modality": "its header names another modality",
@@ -23,11 +24,16 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+def verdict_word(result: ClipResult) -> str:
+    return result.view or ("unsure" if result.reason == "unsure" else "unknown")
+
+
 def describe_clip(result: ClipResult, name: str) -> list[str]:
     """A line for the verdict, and one for each segment if the label changed."""
     detail = _REASONS[result.reason] if result.reason else f"confidence {result.confidence:.2f}"
+    detail = detail.format(result.best_view, result.second_view)
     figures = f"score {result.score:.0f}, threshold {result.threshold:.0f}, {plural(result.frames, 'frame')}"
-    lines = [f"{name}: {result.view or 'unknown'} ({detail}; {figures})"]
+    lines = [f"{name}: {verdict_word(result)} ({detail}; {figures})"]
     if len(result.segments) > 1:
         for part in result.segments[:_MOST_SEGMENTS]:
             lines.append(f"  {part.start_s:7.2f} to {part.end_s:7.2f} s  {part.view or 'unknown'}")
@@ -45,8 +51,8 @@ def describe_film(result: XrayResult, threshold: float) -> str:
     return f"{result.source}: {detail}; score {result.score:.0f}, threshold {threshold:.0f})"
 
 
-def describe_totals(verdicts: Counter[str | None], failures: int, frames: int, elapsed_s: float) -> str:
-    counts = [f"{count} {view or 'unknown'}" for view, count in verdicts.most_common()]
+def describe_totals(verdicts: Counter[str], failures: int, frames: int, elapsed_s: float) -> str:
+    counts = [f"{count} {view}" for view, count in verdicts.most_common()]
     if failures:
         counts.append(f"{failures} unreadable or incomplete")
     speed = f" {plural(frames, 'frame')} in {elapsed_s:.1f} s, {frames / elapsed_s:.0f} a second." if frames else ""

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from edge_infer.cli.figures import describe_views
 from edge_infer.cli.options import VoteRule
 from edge_infer.cli.process import keep_freed_memory
-from edge_infer.cli.terminal import TerminalProgress, printable
+from edge_infer.cli.terminal import TerminalProgress, printable, say
 
 app = Typer(no_args_is_help=True, help="Train a checkpoint. Needs the train extra.")
 
@@ -33,6 +34,12 @@ def views(
     unknown: Annotated[
         list[str] | None,
         Option(metavar="LABEL", help="A label that must not become a view. May be repeated."),
+    ] = None,
+    outlier_exposure: Annotated[
+        bool, Option("--outlier-exposure", help="Train on the files of unknown views, as one more class.")
+    ] = False,
+    folds: Annotated[
+        int | None, Option(metavar="K", help="Cross-validate by patient: train K checkpoints, and test each.")
     ] = None,
     seed: Annotated[int, Option(help="Decides splits, sampling and augmentation.")] = 0,
     workers: Annotated[
@@ -61,8 +68,16 @@ def views(
         scanner_augmentation=scanner_augmentation,
         synthetic_unknowns=synthetic_unknowns,
         unknown=tuple(unknown or ()),
+        outlier_exposure=outlier_exposure,
         seed=seed,
     )
+    if folds is not None:
+        from edge_infer.training.evaluation.folds import REPORT, cross_validate
+
+        found = cross_validate(data, out, folds, recipe, workers=workers, force=force, progress=TerminalProgress())
+        print(*map(printable, describe_views(found.figures)), sep="\n")
+        say(f"Wrote {out / REPORT}.json and .html")
+        return
     checkpoint = train_views(data, out, recipe, workers=workers, force=force, progress=TerminalProgress())
     following = f"edge-infer export {shlex.quote(str(out))} --out model"
     print(printable(f"{out} knows {', '.join(checkpoint.classes)}. Next: {following}"))

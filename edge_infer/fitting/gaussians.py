@@ -1,6 +1,7 @@
 """Class means and one shared covariance (Lee et al. 2018), fitted in float64."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,11 @@ class Gaussians:
         """Squared distances (N, C), in float64."""
         return squared_distances(features, self.means, self.whitening)
 
+    @cached_property
+    def covariance(self) -> Floats:
+        root = _invert_triangle(self.whitening.astype(np.float64))
+        return root @ root.T
+
 
 def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
     """Fit features (N, D). There is one class for each value in `targets` (N,), in ascending order.
@@ -46,20 +52,35 @@ def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
     return Gaussians(counts.astype(np.int64), means, _whitening(shrunk))
 
 
-def adapt_gaussian(base: Gaussians, features: Floats) -> Gaussians:
-    """One Gaussian refitted to a site's features (N, D), which may be far fewer than D.
+def adapt_gaussians(base: Gaussians, features: Floats, targets: Integers, weights: Floats) -> Gaussians:
+    """Refit to a site's features (N, D), which may be far fewer than D. Targets past the base's are new classes.
 
-    A mean settles within tens of samples, and a covariance takes about D. The base counts as that many in each.
+    A mean settles within tens of samples, and a covariance takes about D. The base counts as that many in each,
+    and a site's frame counts as its weight.
     """
-    (count, width), site = features.shape, features.mean(axis=0, dtype=np.float64)
-    mean = (count * site + _PRIOR_FOR_A_MEAN * base.means[0]) / (count + _PRIOR_FOR_A_MEAN)
-    root, residuals = np.linalg.inv(base.whitening.astype(np.float64)), features - mean
-    covariance = (width * root @ root.T + residuals.T @ residuals) / (width + count)
-    return Gaussians(np.array([count]), mean[None], _whitening(covariance))
+    known, width = base.means.shape
+    added = max(0, int(targets.max()) + 1 - known)
+    members = np.eye(known + added)[targets] * weights[:, None]
+    prior = np.pad(np.full((known, 1), _PRIOR_FOR_A_MEAN), ((0, added), (0, 0)))
+    sums = members.T @ features + prior * np.pad(base.means, ((0, added), (0, 0)))
+    means = sums / (members.sum(axis=0)[:, None] + prior)
+    residuals = (features - means[targets]) * np.sqrt(weights)[:, None]
+    covariance = (width * base.covariance + residuals.T @ residuals) / (width + weights.sum())
+    counts = np.pad(base.counts, (0, added)) + np.bincount(targets, minlength=known + added)
+    return Gaussians(counts, means, _whitening(covariance))
 
 
 def _whitening(covariance: Floats) -> Floats:
-    return np.tril(np.linalg.inv(np.linalg.cholesky(covariance))).astype(np.float32)
+    return _invert_triangle(np.linalg.cholesky(covariance)).astype(np.float32)
+
+
+def _invert_triangle(lower: Floats) -> Floats:
+    """By halves, since NumPy's own inverse ignores the zeros and takes four times as long."""
+    if len(lower) <= 64:
+        return np.tril(np.linalg.inv(lower))
+    half = len(lower) // 2
+    top, bottom = _invert_triangle(lower[:half, :half]), _invert_triangle(lower[half:, half:])
+    return np.block([[top, np.zeros((half, len(bottom)))], [-bottom @ lower[half:, :half] @ top, bottom]])
 
 
 def _ledoit_wolf(residuals: Floats, covariance: Floats, variance: float) -> float:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_infer.arrays import Floats, Integers
+from edge_infer.arrays import Flags, Floats, Integers
 from edge_infer.errors import UsageError
-from edge_infer.fitting.gaussians import fit_gaussians
 from edge_infer.progress import Progress
+from edge_infer.scorers.base import Evidence
+from edge_infer.scorers.mahalanobis import Mahalanobis, find_variant
 
-_FOLDS = 5
+_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Features:
     values: Floats  # (N, D)
     targets: Integers  # (N,) class numbers
     patients: Integers  # (N,)
+
+    def rows(self, chosen: Flags) -> "Features":
+        return Features(self.values[chosen], self.targets[chosen], self.patients[chosen])
 
 
 def patients_needed(rate: float) -> int:
@@ -56,45 +60,69 @@ def score_percentiles(scores: Floats, patients: Integers) -> Floats:
     return patient_quantiles(scores, patients, np.linspace(0, 1, 101))
 
 
-def patient_folds(patients: Integers) -> Integers:
+def patient_folds(patients: Integers, count: int = 5) -> Integers:
     """A fold for each frame, such that a patient's frames share one."""
-    return np.unique(patients, return_inverse=True)[1] % _FOLDS
+    return np.unique(patients, return_inverse=True)[1] % count
 
 
 def conformal_threshold(scores: Floats, patients: Integers, rate: float) -> float:
-    """A score that a new patient's frames exceed at no more than `rate`, on average.
+    """A score that a new patient's frames exceed at `rate` or just under, on average.
 
-    The new patient counts as one more, with scores above all of these. With fewer patients than
-    `patients_needed`, the result is the highest score, and promises only 1 / (patients + 1).
+    With one frame drawn from each of n patients, the score of rank ceil((1 - rate) (n + 1)) is exceeded with the chance
+    `promised_rate`, however alike a patient's frames are (Dunn et al. 2023). The result is that score's mean place
+    among all frames, over many draws. With fewer patients than `patients_needed`, the rank is the highest.
     """
-    count = len(np.unique(patients))
-    return float(patient_quantiles(scores, patients, np.array([(1 - rate) * (count + 1) / count]))[0])
+    _, members, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    order = np.argsort(scores)
+    reached = patient_weights(patients)[order].cumsum()
+    places = reached[np.argsort(order)][np.argsort(members, kind="stable")]  # grouped by patient
+    drawn = places[sizes.cumsum() - sizes + np.random.default_rng(0).integers(sizes, size=(_DRAWS, len(sizes)))]
+    rank = _conformal_rank(len(sizes), rate)
+    place = np.partition(drawn, rank - 1, axis=1)[:, rank - 1].mean()
+    return float(np.interp(round(place, 12), reached.round(12), scores[order]))
 
 
-def fit_threshold(fitted: Features, held_out: Features, held_out_scores: Floats, rate: float) -> tuple[float, str]:
+def promised_rate(patients: int, rate: float) -> float:
+    return 1 - _conformal_rank(patients, rate) / (patients + 1)
+
+
+def _conformal_rank(patients: int, rate: float) -> int:
+    return min(patients, math.ceil((1 - rate) * (patients + 1) - 1e-9))
+
+
+def fit_threshold(
+    fitted: Features,
+    held_out: Features,
+    held_out_scores: Floats,
+    rate: float,
+    scorer: str = "mahalanobis",
+    judged: Flags | None = None,
+) -> tuple[float, str]:
     """The threshold, and the name of the method that gave it.
 
     `fitted` gave the statistics. `held_out` patients took no part in them, nor in choosing the epoch.
+    If they are too few, the `judged` rows of `fitted` are scored as well, or all of them.
     """
     if len(np.unique(held_out.patients)) >= patients_needed(rate):
         return conformal_threshold(held_out_scores, held_out.patients, rate), "conformal"
     # Both estimates run low: one has few patients, and the other has patients that the backbone has seen.
     level = np.array([1 - rate])
-    scores, patients = _cross_fit(fitted)
+    scores, patients = _cross_fit(fitted, scorer, np.ones(len(fitted.targets), bool) if judged is None else judged)
     alone = patient_quantiles(held_out_scores, held_out.patients, level)
     pooled = patient_quantiles(np.r_[scores, held_out_scores], np.r_[patients, held_out.patients], level)
     return float(max(alone[0], pooled[0])), "cross-fit"
 
 
-def _cross_fit(features: Features) -> tuple[Floats, Integers]:
+def _cross_fit(features: Features, scorer: str, judged: Flags) -> tuple[Floats, Integers]:
     """Scores, and their patients, under statistics fitted without each patient's fold."""
     folds = patient_folds(features.patients)
     scores = np.full(len(folds), np.nan)
     for fold in np.unique(folds):
         others = folds != fold
         # A view whose every patient lies in this fold would look unknown, and widen the threshold.
-        scored = ~others & np.isin(features.targets, features.targets[others])
-        if scored.any() and others.sum() > len(np.unique(features.targets[others])):
-            gaussians = fit_gaussians(features.values[others], features.targets[others])
-            scores[scored] = gaussians.distances(features.values[scored]).min(axis=1)
+        scored = judged & ~others & np.isin(features.targets, features.targets[others])
+        views, targets = np.unique(features.targets[others], return_inverse=True)
+        if scored.any() and others.sum() > len(views) > find_variant(scorer).relative:
+            fitted = Mahalanobis.fit(Evidence(features.values[others], targets), scorer)
+            scores[scored] = fitted.distances(features.values[scored]).min(axis=1)
     return scores[~np.isnan(scores)], features.patients[~np.isnan(scores)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
-from edge_infer.scan_area import Box
+from edge_infer.scan_area import Box, find_scan_area
 from edge_infer.views.classifier import Step
 from edge_infer.views.results import FrameResult
 
@@ -24,11 +24,11 @@ _GREEN, _AMBER, _GREY = (90, 220, 130), (255, 180, 60), (190, 190, 190)
 class OverlayWriter:
     """Encodes steps from `ViewClassifier.classify` as H.264. Clips follow each other, and stills are held."""
 
-    def __init__(self, path: str | PathLike[str], threshold: float) -> None:
+    def __init__(self, path: str | PathLike[str], *, floor: float = 0.0) -> None:
         path = Path(path)
         self.check_name(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._threshold = threshold
+        self._floor = floor
         self._container = av.open(f"file:{path}", "w")
         # The file is not touched until the first frame, so a run with none leaves an earlier overlay.
         # No B-frames: with uneven frame times, they make some players misjudge the length.
@@ -77,11 +77,13 @@ class OverlayWriter:
         self._container.mux(self._stream.encode(picture))
 
     def _draw_scan(self, panel: Picture, step: Step) -> None:
-        box = self._box = _steadied(self._box, step.area.box)
+        # Not the stream's held area, under which a name could show for a few frames after the layout changes.
+        area = find_scan_area(step.frame.image, step.frame.region)
+        box = self._box = _steadied(self._box, area.box)
         scan = box.crop(step.frame.image)
         inside = np.zeros(scan.shape, np.uint8)
-        if step.area.outline is not None:
-            cv2.fillConvexPoly(inside, (step.area.outline - (box.left, box.top)).astype(np.int32), 255)
+        if area.outline is not None:
+            cv2.fillConvexPoly(inside, (area.outline - (box.left, box.top)).astype(np.int32), 255)
         scan = scan & inside
         if not _is_speckled(scan):
             _put_text(panel, "no scan found", (240, 240), 0.7, _GREY)
@@ -94,10 +96,10 @@ class OverlayWriter:
 
     def _draw_label(self, canvas: Picture, result: FrameResult) -> None:
         colour = _GREEN if result.accepted else _AMBER
-        _put_text(canvas, result.view or "unknown", (16, 48), 1.3, colour)
-        _put_text(canvas, f"score {result.score:.0f}, threshold {self._threshold:.0f}", (384, 28), 0.5, _GREY)
+        _put_text(canvas, result.view or ("unsure" if result.reason == "unsure" else "unknown"), (16, 48), 1.3, colour)
+        _put_text(canvas, f"score {result.score:.0f}, threshold {result.threshold:.0f}", (384, 28), 0.5, _GREY)
         # The bar's middle is the threshold.
-        length = round(120 * min(result.score / self._threshold, 2))
+        length = round(120 * np.clip((result.score - self._floor) / (result.threshold - self._floor), 0, 2))
         cv2.rectangle(canvas, (384, 40), (624, 52), (60, 60, 60), -1)
         cv2.rectangle(canvas, (384, 40), (384 + length, 52), colour, -1)
         cv2.line(canvas, (504, 35), (504, 57), (255, 255, 255), 2)

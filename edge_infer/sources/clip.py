@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edge_infer.arrays import Picture
@@ -43,6 +43,7 @@ class Clip(ABC):
         self.frame_count_hint: int | None = None  # from the header, so only good for a progress bar
         self.rate_assumed = False  # the file has no timing, so frames are spaced at ASSUMED_FPS
         self.patient_key: str | None = None  # equal for files of one patient; never to be shown or stored
+        self.crop: Box | None = None  # where the user says that the scan is. It wins over the file's own tags.
         with self._reading():
             self._read_header()
 
@@ -55,9 +56,16 @@ class Clip(ABC):
         with self._reading():
             for frame in self._decode(None if indices is None else sorted(set(indices))):
                 empty = False
-                yield frame
+                yield frame if self.crop is None else self._cropped(frame, self.crop)
         if empty:
             raise InputError(self.path, "holds no frame that can be decoded")
+
+    def _cropped(self, frame: Frame, crop: Box) -> Frame:
+        height, width = frame.image.shape
+        if crop.right > width or crop.bottom > height:
+            reach = f"{crop.right} x {crop.bottom}"
+            raise InputError(self.path, f"has frames of {width} x {height}, and the crop reaches to {reach}")
+        return replace(frame, region=crop)
 
     @abstractmethod
     def _read_header(self) -> None: ...

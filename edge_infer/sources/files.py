@@ -1,12 +1,14 @@
 """Tells what kind of file a path holds, opens it, and lists the scans in a folder."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
 from edge_infer.errors import InputError
+from edge_infer.scan_area import Box
 from edge_infer.sources.clip import Clip
 
 Kind = Literal["dicom", "still", "video"]
@@ -20,12 +22,19 @@ _SUFFIXES: dict[Kind, str] = {
 _KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
 
-def open_video(path: str | PathLike[str]) -> Clip:
+def open_video(path: str | PathLike[str], crop: Sequence[int] | None = None) -> Clip:
     """Open a video, a DICOM file or a still as an iterable of frames.
 
+    With `crop`, as (x, y, width, height) in pixels, the scan is looked for only there.
     Raises InputError, naming the file and the cause, if it cannot be read.
     """
-    path = Path(path)
+    box = None if crop is None else Box.from_crop(crop)
+    clip = _open(Path(path))
+    clip.crop = box
+    return clip
+
+
+def _open(path: Path) -> Clip:
     kind = file_kind(path)
     # Each decoder takes up to 0.2 s to import, and most runs need one.
     if kind == "dicom":

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from typing import TypeAlias
@@ -12,22 +12,29 @@ from typing import TypeAlias
 import numpy as np
 
 from edge_infer.arrays import Floats, Picture
-from edge_infer.backends import load_backend
+from edge_infer.backends import Backend, load_backend
+from edge_infer.backends.base import Outputs
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
 from edge_infer.loaded_model import LoadedModel, grey_on_host
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import Color, prepare
+from edge_infer.preprocess import Color, prepare_area
 from edge_infer.read_ahead import map_ahead
-from edge_infer.scan_area import ScanArea
+from edge_infer.scan_area import ScanArea, find_scan_area
 from edge_infer.sources import Clip, Frame, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
+from edge_infer.views.drift import Drift, DriftMonitor
 from edge_infer.views.results import ClipResult, FrameResult, Reason
 from edge_infer.views.smoothing import Reading, Smoother
+from edge_infer.views.tracking import AreaTracker
 from edge_infer.views.verdict import Verdict
 
 AnyFrame: TypeAlias = Picture | CudaArray | Frame
+
+# A frame is unsure unless its nearest view is this many times as likely as the next.
+LEAST_ODDS = 2.0
+_SCAN_S = 10.0  # of a stream count as one scan, for noticing drift
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,15 @@ class Step:
     result: FrameResult
     frame: Frame
     area: ScanArea
+    raw: Reading  # what the frame says by itself
+    outputs: Outputs  # the backend's
+
+
+@dataclass(frozen=True)
+class _Located:
+    frame: Frame
+    area: ScanArea
+    elapsed_s: float
 
 
 @dataclass(frozen=True)
@@ -44,11 +60,17 @@ class _Measured:
     frame: Frame
     area: ScanArea
     reading: Reading
+    outputs: Outputs
     elapsed_s: float
 
 
 class ViewClassifier(LoadedModel):
     """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
+
+    def __init__(self, model: ModelFolder, backend: Backend) -> None:
+        super().__init__(model.manifest, backend)
+        self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
+        self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
 
     @classmethod
     def load(
@@ -56,11 +78,16 @@ class ViewClassifier(LoadedModel):
     ) -> "ViewClassifier":
         """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8."""
         model = ModelFolder.open(path, "views")
-        return cls(model.manifest, load_backend(model.network(), backend, threads))
+        return cls(model, load_backend(model.network(), backend, threads))
+
+    @property
+    def drift(self) -> Drift | None:
+        """How the scores of recent clips and streams have moved away from those at calibration, if they have."""
+        return self.monitor.check()
 
     def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
-        return self._decide(self._measure(_as_frame(frame, color, 0, 0.0)), None, None).result
+        return self._decide(self._measure(_locate(_as_frame(frame, color, 0, 0.0), None)), None, None).result
 
     def stream(
         self, frames: Iterable[AnyFrame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
@@ -76,7 +103,7 @@ class ViewClassifier(LoadedModel):
             raise UsageError(f"stream takes frames, not a path; pass open_video({str(frames)!r})")
         if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[2] in (1, 3):
             raise UsageError(f"an array of shape {frames.shape} is one frame; pass it to predict, or in a list")
-        return (step.result for step in self._steps(frames, color, fps))
+        return self._watched(self._steps(frames, color, fps))
 
     def classify(
         self, clip: Clip | str | PathLike[str], on_frame: Callable[[Step], object] | None = None
@@ -97,39 +124,62 @@ class ViewClassifier(LoadedModel):
             if not verdict.frames:
                 raise
             cause = error.cause
-        return verdict.result(str(clip.path), self.threshold, self.backend, cause)
+        result = verdict.result(str(clip.path), self.backend, cause)
+        self.monitor.add(result)
+        return replace(result, drift=self.drift is not None)
+
+    def _watched(self, steps: Generator[Step, None, None]) -> Generator[FrameResult, None, None]:
+        result, noted_s = None, 0.0
+        with closing(steps):
+            for step in steps:
+                result = step.result
+                if abs(result.time_s - noted_s) >= _SCAN_S:
+                    self.monitor.add(result)
+                    noted_s = result.time_s
+                yield result
+        if result and not noted_s:
+            self.monitor.add(result)
 
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
-        source = str(frames.path) if isinstance(frames, Clip) else None
+        source, tracker = str(frames.path) if isinstance(frames, Clip) else None, AreaTracker()
+        located = (_locate(_as_frame(item, color, at, at / fps), tracker) for at, item in enumerate(frames))
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
-            measured = map_ahead(partial(self._measure, one_lane=True), frames, self.engine.lanes)
+            measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
-            measured = (self._measure(_as_frame(item, color, at, at / fps)) for at, item in enumerate(frames))
-        smoother = Smoother(self.threshold)
-        with closing(measured):
+            measured = (self._measure(item) for item in located)
+        smoother = Smoother(self.manifest.scorer.far_from(self.threshold))
+        with closing(located), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)
 
-    def _measure(self, frame: Frame, one_lane: bool = False) -> _Measured:
-        started = time.perf_counter()
-        prepared = prepare(frame.image, self.manifest.preprocessing.size_px, frame.region)
-        infer = self.engine.infer_on_one_lane if one_lane else self.engine.infer
-        reading = self._read(infer(prepared.pixels[None])["distances"][0], prepared.blank)
-        return _Measured(frame, prepared.area, reading, time.perf_counter() - started)
+    def _measure(self, located: _Located, one_lane: bool = False) -> _Measured:
+        started = time.perf_counter() - located.elapsed_s
+        prepared = prepare_area(located.frame.image, self.manifest.preprocessing.size_px, located.area)
+        outputs = (self.engine.infer_on_one_lane if one_lane else self.engine.infer)(prepared.pixels[None])
+        reading = self._read(outputs["distances"][0], prepared.blank)
+        return _Measured(located.frame, located.area, reading, outputs, time.perf_counter() - started)
 
     def _read(self, distances: Floats, blank: bool) -> Reading:
         if not np.isfinite(distances).all():
             return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
         nearest = int(distances.argmin())
         score = float(distances[nearest])
-        reason: Reason | None = "blank" if blank else "unknown_view" if score > self.threshold else None
-        return Reading(nearest, score, probabilities(distances, self.manifest.scorer.temperature).tolist(), reason)
+        shares = probabilities(distances, self.manifest.scorer.temperature).tolist()
+        reason: Reason | None = None
+        if blank or score > self.thresholds[self.classes[nearest]]:
+            reason = "blank" if blank else "unknown_view"
+        elif len(shares) > 1 and shares[nearest] < LEAST_ODDS * sorted(shares)[-2]:
+            reason = "unsure"
+        return Reading(nearest, score, shares, reason)
 
     def _decide(self, measured: _Measured, smoother: Smoother | None, source: str | None) -> Step:
         started = time.perf_counter()
         frame, raw = measured.frame, measured.reading
         reading = smoother.update(frame.time_s, raw) if smoother else raw
-        best_view = self.classes[reading.nearest]
+        best_view, second_view = self.classes[reading.nearest], None
+        if reading.reason == "unsure":
+            rivals = (pair for pair in zip(reading.probabilities, self.classes, strict=True) if pair[1] != best_view)
+            second_view = max(rivals)[1]
         result = FrameResult(
             source=source,
             frame=frame.index,
@@ -142,8 +192,16 @@ class ViewClassifier(LoadedModel):
             score=reading.score,
             raw_score=raw.score,
             latency_ms=round(1000 * (measured.elapsed_s + time.perf_counter() - started), 3),
+            threshold=self.thresholds[best_view],
+            second_view=second_view,
         )
-        return Step(result, frame, measured.area)
+        return Step(result, frame, measured.area, raw, measured.outputs)
+
+
+def _locate(frame: Frame, tracker: AreaTracker | None) -> _Located:
+    started = time.perf_counter()
+    area = tracker.update(frame) if tracker else find_scan_area(frame.image, frame.region)
+    return _Located(frame, area, time.perf_counter() - started)
 
 
 def _as_frame(item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Reason = Literal["unknown_view", "blank", "unsettled", "incomplete"]
+Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "incomplete"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class FrameResult:
     score: float  # a squared distance: larger is more unusual
     raw_score: float
     latency_ms: float
+    threshold: float  # of `best_view`
+    second_view: str | None = None  # the other candidate, when the reason is "unsure"
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,5 @@ class ClipResult:
     segments: list[Segment]
     backend: str
     error: str | None = None  # why it is not complete
+    second_view: str | None = None
+    drift: bool = False  # whether the model's recent scores, up to this clip's, call for `calibrate`

@@ -8,14 +8,12 @@ that last property: on the way from one class to another they can pass close to 
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from edge_infer.views.results import Reason
 
 WINDOW_S = 0.5
-# A score this many times the threshold is no borderline frame, and is rejected without a vote.
-FAR = 3.0
 _MOST_VOTES = 256
 
 
@@ -34,10 +32,10 @@ class Reading:
 
 
 class Smoother:
-    """The state of one stream."""
+    """The state of one stream. A score above `far` is rejected without a vote."""
 
-    def __init__(self, threshold: float) -> None:
-        self._threshold = threshold
+    def __init__(self, far: float) -> None:
+        self._far = far
         self._window: deque[tuple[float, Reading]] = deque(maxlen=_MOST_VOTES)
         self._shown: int | None = None
 
@@ -49,7 +47,7 @@ class Smoother:
         while window and time_s - window[0][0] > WINDOW_S - 1e-4:
             window.popleft()
         window.append((time_s, reading))
-        if reading.reason == "blank" or not reading.score <= FAR * self._threshold:
+        if reading.reason == "blank" or not reading.score <= self._far:
             self._shown = None
             return reading
 
@@ -64,10 +62,10 @@ class Smoother:
     def _summarise(self, readings: list[Reading]) -> Reading:
         # Taking the score from the frames behind the label keeps it on the label's side of the threshold.
         backers = [r for r in readings if r.vote == self._shown and r.reason != "blank" and r.score < math.inf]
-        reason: Reason | None = None
-        if self._shown is None:
-            reason = "unknown_view" if backers else "unsettled"
-        backers = backers or readings[-1:]
-        nearest = Counter(backer.nearest for backer in backers).most_common(1)[0][0]
+        if not backers:
+            backers = [replace(readings[-1], reason="unsettled")]
+        kind = Counter((backer.reason, backer.nearest) for backer in backers).most_common(1)[0][0]
+        backers = [backer for backer in backers if (backer.reason, backer.nearest) == kind]
+        reason, nearest = kind
         shares = [fmean(column) for column in zip(*(r.probabilities for r in readings), strict=True)]
         return Reading(nearest, median_low(backer.score for backer in backers), shares, reason)

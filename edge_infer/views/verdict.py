@@ -1,7 +1,7 @@
 """Sums a clip's frames up into segments and one verdict."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,11 +11,10 @@ from edge_infer.views.results import ClipResult, FrameResult, Reason, Segment
 
 @dataclass
 class _Tally:
-    """The frames that share a label."""
+    """The frames that share a label, a reason and a nearest view."""
 
+    first: FrameResult
     scores: "array[float]" = field(default_factory=lambda: array("d"))
-    best_views: Counter[str] = field(default_factory=Counter)
-    reasons: Counter[Reason | None] = field(default_factory=Counter)
     confidence: float = 0.0
 
 
@@ -25,7 +24,8 @@ class Verdict:
     def __init__(self) -> None:
         self.frames = 0
         self._segments: list[Segment] = []
-        self._tallies: dict[str | None, _Tally] = defaultdict(_Tally)
+        self._tallies: dict[tuple[Reason | None, str], _Tally] = {}
+        self._labels = Counter[str | None]()
 
     def add(self, result: FrameResult) -> None:
         self.frames += 1
@@ -33,16 +33,16 @@ class Verdict:
             self._segments[-1] = replace(self._segments[-1], end_frame=result.frame, end_s=result.time_s)
         else:
             self._segments.append(Segment(result.view, result.frame, result.frame, result.time_s, result.time_s))
-        tally = self._tallies[result.view]
+        self._labels[result.view] += 1
+        tally = self._tallies.setdefault((result.reason, result.best_view), _Tally(result))
         tally.scores.append(result.score)
-        tally.best_views[result.best_view] += 1
-        tally.reasons[result.reason] += 1
         tally.confidence += result.confidence
 
-    def result(self, source: str, threshold: float, backend: str, error: str | None) -> ClipResult:
+    def result(self, source: str, backend: str, error: str | None) -> ClipResult:
         """The verdict so far. `error` says why the clip ended early, and then it is never accepted."""
-        view, tally = max(self._tallies.items(), key=lambda item: (len(item[1].scores), item[0] is None))
-        reason = tally.reasons.most_common(1)[0][0]
+        view = max(self._labels, key=lambda label: (self._labels[label], label is None))
+        tally = max((t for t in self._tallies.values() if t.first.view == view), key=lambda t: len(t.scores))
+        reason = tally.first.reason
         if error:
             reason = "incomplete"
         elif view is not None and 2 * len(tally.scores) <= self.frames:
@@ -52,13 +52,14 @@ class Verdict:
             frames=self.frames,
             complete=error is None,
             view=None if reason else view,
-            best_view=tally.best_views.most_common(1)[0][0],
+            best_view=tally.first.best_view,
             accepted=reason is None,
             reason=reason,
             confidence=tally.confidence / len(tally.scores),
             score=float(np.median(tally.scores)),
-            threshold=threshold,
+            threshold=tally.first.threshold,
             segments=list(self._segments),
             backend=backend,
             error=error,
+            second_view=tally.first.second_view if reason == "unsure" else None,
         )

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from edge_infer import atomic
-from edge_infer.errors import UsageError
-from edge_infer.fitting.gaussians import adapt_gaussian
+from edge_infer.arrays import Floats
+from edge_infer.errors import InputError, UsageError
+from edge_infer.fitting.gaussians import Gaussians, adapt_gaussians
 from edge_infer.fitting.threshold import (
     conformal_threshold,
     patient_folds,
@@ -23,6 +24,7 @@ from edge_infer.xray.measure import measure_films
 
 _FARTHEST = 1.4  # in thresholds. Ultrasound starts a little above it.
 _LEAST_KEPT = 0.9
+_SAMPLED = 7
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def calibrate_gate(
     folds, scores = patient_folds(patients), np.empty(len(patients))
     for fold in progress.track(numbers := np.unique(folds), "Setting the threshold", len(numbers)):
         held_out = folds == fold
-        scores[held_out] = adapt_gaussian(base.gaussians, features[~held_out]).distances(features[held_out])[:, 0]
+        scores[held_out] = _adapt(base, features[~held_out]).distances(features[held_out])[:, 0]
     threshold, weights = conformal_threshold(scores, patients, false_rejection_rate), patient_weights(patients)
     found = Calibration(
         len(patients), count, float(weights @ (ratios[kept] > 1)), float(weights @ (scores > threshold))
@@ -83,7 +85,24 @@ def calibrate_gate(
     manifest = replace(
         base.manifest, scorer=replace(base.manifest.scorer, threshold=threshold), calibration=calibration
     )
-    gate, quantiles = adapt_gaussian(base.gaussians, features), score_percentiles(scores, patients)
+    gate, quantiles = _adapt(base, features), score_percentiles(scores, patients)
     refitted = replace(base, manifest=manifest, gaussians=gate, global_gaussian=gate, score_quantiles=quantiles)
     refitted.with_new_probes().write(out, force)
     return found
+
+
+def _adapt(base: ModelFolder, features: Floats) -> Gaussians:
+    return adapt_gaussians(base.gaussians, features, np.zeros(len(features), int), np.ones(len(features)))
+
+
+def holds_films(data: Path) -> bool:
+    """Whether a few files of `data` look like chest films to the starter's gate."""
+    base, files = ModelFolder.open(None, "xray"), read_unlabelled(data)
+    films = []
+    for file in files[:: -(-len(files) // _SAMPLED)]:
+        try:
+            features = measure_films(base, [replace(file, split=None)], SILENT).features
+            films.append(base.gaussians.distances(features)[0, 0] <= _FARTHEST * base.manifest.scorer.threshold)
+        except (InputError, UsageError):  # a video, or another modality
+            films.append(False)
+    return 2 * sum(films) > len(films)

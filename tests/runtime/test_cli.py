@@ -116,7 +116,7 @@ def test_full_disk_keeps_whole_rows(model_path, long_clip, tmp_path):
 
 def test_overlay_shows_nothing_from_around_the_scan(model, tmp_path):
     Image.fromarray(on_screen(scan())).save(tmp_path / "screen.png")
-    overlay = OverlayWriter(tmp_path / "overlay.mp4", model.threshold)
+    overlay = OverlayWriter(tmp_path / "overlay.mp4")
     model.classify(tmp_path / "screen.png", overlay.write)
     overlay.close()
     picture = next(iter(open_video(tmp_path / "overlay.mp4"))).image

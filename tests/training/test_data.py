@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from edge_infer.errors import InputError, UsageError
 from edge_infer.progress import SILENT, Progress
+from edge_infer.samples import Sample, read_samples
 from edge_infer.training.batches import Chunks, balanced_draws
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.samples import Sample, read_samples
 from edge_infer.training.splits import assign_splits
 from tests.scans import cut, dicom, save, scan, scans, write_video
 

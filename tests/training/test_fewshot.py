@@ -12,6 +12,7 @@ from edge_infer import XrayClassifier, nih
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.export.xray import export_xray
 from edge_infer.progress import SILENT, Progress
+from edge_infer.samples import Sample
 from edge_infer.training import loop
 from edge_infer.training.checkpoint import BEST_WEIGHTS, Checkpoint, FewShotCheckpoint
 from edge_infer.training.fewshot.data import read_films
@@ -20,7 +21,6 @@ from edge_infer.training.fewshot.evaluate import _summarise, evaluate_episodes
 from edge_infer.training.fewshot.network import FewShotNetwork, SubspaceLayers
 from edge_infer.training.fewshot.train import train_fewshot
 from edge_infer.training.recipe import FewShotRecipe
-from edge_infer.training.samples import Sample
 from edge_infer.xray.enroll import enroll
 from edge_infer.xray.preprocess import prepare_film
 from tests.films import film, write_films

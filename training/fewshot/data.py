@@ -13,10 +13,10 @@ from edge_infer.arrays import Picture
 from edge_infer.errors import InputError
 from edge_infer.labels import find_table, read_labels
 from edge_infer.progress import Progress
+from edge_infer.samples import Sample, inspect_files
 from edge_infer.sources.films import read_film
 from edge_infer.sources.levels import to_8_bits
 from edge_infer.training.recipe import FewShotRecipe
-from edge_infer.training.samples import Sample, inspect_files
 from edge_infer.training.splits import assign_splits
 from edge_infer.xray.preprocess import prepare_film
 

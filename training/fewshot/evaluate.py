@@ -14,6 +14,7 @@ from edge_infer.arrays import Floats
 from edge_infer.cache import short_hash
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
+from edge_infer.samples import Sample
 from edge_infer.training.checkpoint import BEST_WEIGHTS, DESCRIPTION, FewShotCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
@@ -21,7 +22,6 @@ from edge_infer.training.fewshot.features import film_features
 from edge_infer.training.fewshot.train import train_fewshot
 from edge_infer.training.intervals import with_interval
 from edge_infer.training.loop import pick_device
-from edge_infer.training.samples import Sample
 
 BASELINES: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet"},

@@ -14,7 +14,7 @@ from edge_infer.fitting.ranking import auroc
 from edge_infer.labels import read_labels
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources.films import tagged_patient
-from edge_infer.training.intervals import with_interval
+from edge_infer.training.intervals import share, with_interval
 from edge_infer.xray.classifier import XrayClassifier
 
 
@@ -54,8 +54,8 @@ def evaluate_model(
         scores = np.array([result.probabilities[name] if result.accepted else -1 for result in results])
         measures = {
             "auroc": partial(auroc, truth, scores),
-            "sensitivity": partial(_share, given, truth),
-            "specificity": partial(_share, ~given, ~truth),
+            "sensitivity": partial(share, given, truth),
+            "specificity": partial(share, ~given, ~truth),
             "precision": partial(_precision, given, truth, prevalence),
         }
         figures[name] = {"films": int(truth.sum())} | {k: with_interval(m, patients) for k, m in measures.items()}
@@ -63,10 +63,6 @@ def evaluate_model(
     return {"films": len(files), "rejected": rejected, "prevalence": prevalence, "classes": figures}
 
 
-def _share(chosen: Any, among: Any, weights: Floats) -> float:
-    return float(weights[chosen & among].sum() / weights[among].sum())
-
-
 def _precision(given: Any, truth: Any, prevalence: float, weights: Floats) -> float:
-    hits, false_alarms = prevalence * _share(given, truth, weights), (1 - prevalence) * _share(given, ~truth, weights)
+    hits, false_alarms = prevalence * share(given, truth, weights), (1 - prevalence) * share(given, ~truth, weights)
     return float(np.divide(hits, hits + false_alarms))

@@ -10,10 +10,10 @@ from numpy.random import Generator
 
 from edge_infer.cores import usable_cores
 from edge_infer.progress import Progress
+from edge_infer.samples import Sample
 from edge_infer.training.fewshot.data import film_inputs
 from edge_infer.training.loop import mixed_precision
 from edge_infer.training.network import Backbone
-from edge_infer.training.samples import Sample
 
 _BATCH = 16
 _KEPT_BACKBONES = 4

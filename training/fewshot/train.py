@@ -11,6 +11,7 @@ from torch import nn
 from edge_infer.arrays import Integers
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
+from edge_infer.samples import Sample
 from edge_infer.training.checkpoint import FewShotCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
@@ -19,7 +20,6 @@ from edge_infer.training.fewshot.network import FewShotNetwork
 from edge_infer.training.loop import Loop, mixed_precision, pick_device
 from edge_infer.training.recipe import FewShotRecipe
 from edge_infer.training.run import Run, describe_splits
-from edge_infer.training.samples import Sample
 
 _VALIDATION_EPISODES = 300
 _CENTRE_FILMS = 2_000

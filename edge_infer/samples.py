@@ -14,9 +14,10 @@ from edge_infer.arrays import Integers
 from edge_infer.cores import usable_cores
 from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.labels import LabelledFile, read_labels
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare_area
 from edge_infer.progress import Progress
 from edge_infer.sources import Frame, open_video
+from edge_infer.views.tracking import AreaTracker
 
 # Gives the frames of a file that show something, and its patient's tag.
 Look = Callable[[Path], tuple[list[int], str | None]]
@@ -32,6 +33,7 @@ class Sample:
     digest: str  # of the file's bytes, so that a checkpoint knows the file wherever it moves
     usable: Integers  # indices of the frames that are not blank
     patient: int = -1  # a serial number, which says nothing of who they are
+    source: str | None = None
 
     def spread(self, count: int) -> list[int]:
         """Up to `count` usable frame indices, evenly spaced."""
@@ -43,12 +45,23 @@ class Sample:
 
 
 def read_samples(data: Path, progress: Progress) -> list[Sample]:
-    return inspect_files(read_labels(data), _look_at_scan, progress)
+    return inspect_scans(read_labels(data), progress)
+
+
+def inspect_scans(files: list[LabelledFile], progress: Progress) -> list[Sample]:
+    return inspect_files(files, _look_at_scan, progress)
+
+
+def spelled_as(labels: Iterable[str], samples: list[Sample]) -> list[Sample]:
+    """Samples with any label that differs from one of `labels` only in case changed to that one."""
+    spellings = {label.casefold(): label for label in labels}
+    return [replace(sample, label=spellings.get(sample.label.casefold(), sample.label)) for sample in samples]
 
 
 def _look_at_scan(path: Path) -> tuple[list[int], str | None]:
-    clip = open_video(path)
-    return [frame.index for frame in clip if not prepare(frame.image, 64, frame.region).blank], clip.patient_key
+    clip, tracker = open_video(path), AreaTracker()
+    usable = [frame.index for frame in clip if not prepare_area(frame.image, 64, tracker.update(frame)).blank]
+    return usable, clip.patient_key
 
 
 def inspect_files(files: list[LabelledFile], look: Look, progress: Progress) -> list[Sample]:
@@ -93,7 +106,7 @@ def _inspect(look: Look, file: LabelledFile) -> _Found | InputError:
         return error
     if not len(usable):
         return InputError(file.path, "shows nothing but blank frames; remove it from the data")
-    return _Found(Sample(file.path, file.label, file.split, digest, usable), file.patient, tagged)
+    return _Found(Sample(file.path, file.label, file.split, digest, usable, source=file.source), file.patient, tagged)
 
 
 @lru_cache(maxsize=2**17)

@@ -1,0 +1,96 @@
+"""Moves a model's statistics towards a site's frames, and sets a threshold for each view from them."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from edge_infer.arrays import Floats, Integers
+from edge_infer.errors import UsageError
+from edge_infer.fitting.temperature import fit_temperature
+from edge_infer.fitting.threshold import Features, conformal_threshold, patient_folds, patients_needed
+from edge_infer.manifest import Scorer
+from edge_infer.scorers.mahalanobis import Mahalanobis
+
+# More than export's, since the final statistics see every patient and a fold's should be nearly as good.
+_FOLDS = 10
+_FRAMES_WORTH = 4  # one patient's frames of a view count as this many samples, at most
+
+
+@dataclass(frozen=True)
+class ViewThreshold:
+    threshold: float
+    # conformal: from its own patients. pooled: with the other views that have too few. base: no promise.
+    method: Literal["conformal", "pooled", "base"]
+    patients: int
+    patients_lacking: int  # for a threshold of its own
+    new: bool
+
+
+@dataclass(frozen=True)
+class SiteFit:
+    scorer: Mahalanobis
+    settings: Scorer
+    views: dict[str, ViewThreshold]
+    distances: Floats  # (N, C), each under statistics that were fitted without its patient
+
+    @property
+    def scores(self) -> Floats:
+        return np.asarray(self.distances.min(axis=1))
+
+
+def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[str], rate: float) -> SiteFit:
+    """`classes` are the base's, and then any new ones."""
+    known, needed = len(base.classes.counts), patients_needed(rate)
+    counts = np.array([len(np.unique(site.patients[site.targets == at])) for at in range(len(classes))])
+    if lonely := [name for name, count in zip(classes[known:], counts[known:], strict=True) if count < 2]:
+        raise UsageError(
+            f"the new view {lonely[0]!r} has one patient, and takes at least 2; add some, or check its spelling "
+            f"against the model's views, {', '.join(classes[:known])}"
+        )
+    distances = _cross_fit(base, site, len(classes))
+    scores = distances.min(axis=1)
+
+    def threshold_of(views: Integers) -> float:
+        rows = np.isin(site.targets, views)
+        return conformal_threshold(scores[rows], site.patients[rows], rate)
+
+    # A new view's scores run higher, and would loosen the threshold of any view that they were pooled with.
+    rare = np.flatnonzero(counts[:known] < needed)
+    pooled = len(np.unique(site.patients[np.isin(site.targets, rare)])) >= needed
+    views = {}
+    for at, (name, count) in enumerate(zip(classes, counts.tolist(), strict=True)):
+        view = ViewThreshold(settings.threshold_of(name), "base", count, max(0, needed - count), at >= known)
+        if count >= needed:
+            view = replace(view, threshold=threshold_of(np.array([at])), method="conformal")
+        elif count and pooled and not view.new:
+            view = replace(view, threshold=threshold_of(rare), method="pooled")
+        views[name] = view
+    thresholds = {name: view.threshold for name, view in views.items()}
+    settings = replace(
+        settings,
+        threshold=max(thresholds.values()),
+        thresholds=thresholds,
+        floor=min(settings.floor, 2 * float(scores.min())),
+    )
+    if len(np.unique(site.patients)) >= needed and np.count_nonzero(counts) > 1:
+        settings = replace(settings, temperature=fit_temperature(distances, site.targets))
+    return SiteFit(_adapt(base, site), settings, views, distances)
+
+
+def _adapt(base: Mahalanobis, site: Features) -> Mahalanobis:
+    _, members, sizes = np.unique([site.patients, site.targets], axis=1, return_inverse=True, return_counts=True)
+    return base.adapted(site.values, site.targets, np.minimum(1, _FRAMES_WORTH / sizes)[members.ravel()])
+
+
+def _cross_fit(base: Mahalanobis, site: Features, classes: int) -> Floats:
+    folds, distances = patient_folds(site.patients, _FOLDS), np.empty((len(site.targets), classes))
+    masks = [folds == fold for fold in np.unique(folds)]
+    while masks:
+        held_out = masks.pop()
+        rest, patients = site.rows(~held_out), np.unique(site.patients[held_out])
+        if not set(range(len(base.classes.counts), classes)) <= set(rest.targets.tolist()):
+            masks += [site.patients == patient for patient in patients]  # the fold holds all of a new view
+        else:
+            distances[held_out] = (_adapt(base, rest) if len(rest.targets) else base).distances(site.values[held_out])
+    return distances

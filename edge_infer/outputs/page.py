@@ -1,0 +1,52 @@
+"""Builds a self-contained HTML page. Text is escaped here, and the page may load nothing."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+DISCLAIMER = "edge-infer is research software, not a cleared medical device."
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h2 { font-size: 1.05rem; margin: 2rem 0 .5rem; overflow-wrap: anywhere }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem 1.2rem .25rem 0; text-align: left; border-bottom: 1px solid #8884; overflow-wrap: anywhere }
+figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-width: 100% }
+figcaption, footer { opacity: .75; font-size: .9rem; max-width: 32rem }
+footer { margin-top: 2rem }
+svg { max-width: 100%; height: auto; font-size: 12px } text { fill: currentColor }
+"""
+
+
+def page(title: str, parts: Iterable[str]) -> str:
+    """`parts` are HTML."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    return (
+        f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>'
+        f"<body><h1>{escape(title)}</h1>{''.join(parts)}<footer>{DISCLAIMER}</footer></body></html>\n"
+    )
+
+
+def heading(text: str) -> str:
+    return f"<h2>{escape(text)}</h2>"
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def figure(content: str, caption: str) -> str:
+    """`content` is HTML."""
+    return f"<figure>{content}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    return (
+        f"<table><thead>{line('th', rows[0])}</thead><tbody>{''.join(line('td', r) for r in rows[1:])}</tbody></table>"
+    )

@@ -1,0 +1,69 @@
+"""Notices when scores no longer look like those that set the threshold.
+
+An examination is mostly views that a model does not know, so rejections alone prove little. The first test therefore
+reads only accepted scores, which crowd towards the threshold when the scanner or its settings have changed.
+"""
+
+import math
+import threading
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edge_infer.arrays import Floats
+from edge_infer.views.results import ClipResult, FrameResult
+
+_REMEMBERED = 50
+_HIGH_SHARE = 1 / 3  # of the accepted calibration scores count as high
+_CHANCE = 0.001  # that so many are high with no drift
+_FEWEST_REJECTED, _REJECTED_SHARE = 10, 0.9
+
+
+@dataclass(frozen=True)
+class Drift:
+    kind: Literal["high_scores", "mostly_rejected"]
+    count: int  # high, or rejected
+    among: int  # accepted, or seen
+
+    def __str__(self) -> str:
+        if self.kind == "high_scores":
+            return (
+                f"Scores have drifted: {self.count} of the last {self.among} accepted scans score as high as only a "
+                "third did at calibration. Adapt the model to this scanner with `edge-infer calibrate`."
+            )
+        return (
+            f"{self.count} of the last {self.among} scans were rejected. If they show views that the model knows, its "
+            "scores have drifted: adapt it to this scanner with `edge-infer calibrate`."
+        )
+
+
+class DriftMonitor:
+    """Keeps the scores of the last 50 scans, from any thread. Give it one result for a scan, not each frame."""
+
+    def __init__(self, percentiles: Floats, threshold: float) -> None:
+        accepted = percentiles[percentiles <= threshold]
+        self._high = float(np.quantile(accepted, 1 - _HIGH_SHARE)) if len(accepted) else math.inf
+        self._scores: deque[float | None] = deque(maxlen=_REMEMBERED)  # None for an unknown view
+        self._lock = threading.Lock()
+
+    def add(self, result: FrameResult | ClipResult) -> None:
+        with self._lock:
+            if result.reason in (None, "unsure", "unknown_view"):
+                self._scores.append(None if result.reason == "unknown_view" else result.score)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._scores.clear()
+
+    def check(self) -> Drift | None:
+        with self._lock:
+            seen, highs = len(self._scores), [score > self._high for score in self._scores if score is not None]
+        among, high = len(highs), sum(highs)
+        ways = (math.comb(among, k) * _HIGH_SHARE**k * (1 - _HIGH_SHARE) ** (among - k) for k in range(high, among + 1))
+        if sum(ways) < _CHANCE:
+            return Drift("high_scores", high, among)
+        if seen - among >= max(_FEWEST_REJECTED, _REJECTED_SHARE * seen):
+            return Drift("mostly_rejected", seen - among, seen)
+        return None

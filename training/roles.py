@@ -1,0 +1,48 @@
+"""Finds a view checkpoint's data again, and what each patient may still be used for."""
+
+from dataclasses import dataclass
+from os import PathLike
+
+from edge_infer.errors import UsageError
+from edge_infer.progress import Progress
+from edge_infer.samples import Sample, read_samples
+from edge_infer.training.checkpoint import Checkpoint
+from edge_infer.training.splits import assign_splits
+
+
+@dataclass(frozen=True)
+class Roles:
+    training: list[Sample]  # for the statistics
+    calibration: list[Sample]  # for the threshold
+    unknown: list[Sample]  # files of unknown views that are no test, and that training did not see
+    test: list[Sample]
+
+
+def find_roles(trained: Checkpoint, data: str | PathLike[str] | None, progress: Progress) -> Roles:
+    source = trained.find_data(data)
+    samples = sorted(read_samples(source, progress), key=lambda sample: sample.digest)
+    unknown = [sample for sample in samples if trained.recipe.is_unknown(sample.label)]
+    known = [sample for sample in samples if not trained.recipe.is_unknown(sample.label)]
+    if strange := sorted({sample.label for sample in known} - set(trained.classes)):
+        raise UsageError(f"{source}: has the labels {strange}, and the checkpoint knows only {trained.classes}")
+    gone = len(trained.splits.keys() - {sample.digest for sample in samples})
+    if gone and (new := len({sample.digest for sample in known} - trained.splits.keys())):
+        # An edited file looks new, and a patient who was trained on must not set the threshold.
+        change = f"{source}: lacks {gone} of the files that training used, and has {new} that it did not"
+        if data is None:
+            raise UsageError(f"{change}; restore them, or pass it as --data if the new ones are of new patients")
+        progress.note(f"{change}. Those are taken to be of new patients.")
+    known = assign_splits(known, trained.recipe.seed, ("calibration",), trained.splits)
+    training, calibration, test = ([s for s in known if s.split == split] for split in ("train", "calibration", "test"))
+    if missing := sorted(set(trained.classes) - {sample.label for sample in training}):
+        raise UsageError(f"{source}: has no training file for {missing}")
+
+    used = {sample.patient for sample in known if sample.split != "test"}
+    unseen, tested = [], list[Sample]()
+    for sample in unknown:
+        split = trained.splits.get(sample.digest, sample.split)
+        if split != "test" and trained.splits.get(sample.digest) not in ("train", "val"):
+            unseen.append(sample)
+        if split in ("test", None) and sample.patient not in used:
+            tested.append(sample)
+    return Roles(training, calibration, unseen, test + tested)
