@@ -1,5 +1,6 @@
 """Finds out what can run here, by loading a model on every backend."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -20,21 +21,21 @@ class Diagnosis:
     machine: dict[str, Any]
     backends: dict[str, str | None]  # fastest first: why it is unusable and the fix, or None if it works
     problems: list[str]  # with the installation
-
-    @property
-    def auto(self) -> str | None:
-        """The backend that `auto` chooses."""
-        return next((name for name, cause in self.backends.items() if cause is None), None)
+    auto: str | None  # the backend that `auto` chooses
 
 
 def diagnose(model: str | PathLike[str] | None = None) -> Diagnosis:
     """A backend works if it loads the model, or the starter model, and reproduces its probes."""
     machine, network = describe_machine(), ModelFolder.open(model).network()
     backends: dict[str, str | None] = dict.fromkeys(BACKENDS)
+    auto = None
     for name in BACKENDS:
         try:
-            load_backend(network, name)
+            backend = load_backend(network, name)
+            with suppress(BackendError):
+                backend.check_is_faster()
+                auto = auto or name
         except BackendError as error:
             backends[name] = str(error).removeprefix(f"backend {name}: ")
     clash = {"onnxruntime", "onnxruntime-gpu"} <= machine["versions"].keys()
-    return Diagnosis(machine, backends, [_CLASH] if clash else [])
+    return Diagnosis(machine, backends, [_CLASH] if clash else [], auto)

@@ -35,6 +35,9 @@ class Head(ABC):
         """A serialised graph from `features` to the outputs, or from a backbone's input if one is given."""
         graph = GraphBuilder(backbone)
         features = graph.take_output() if backbone else graph.input("features", (self.width,))
+        return self.finish_graph(graph, features)
+
+    def finish_graph(self, graph: GraphBuilder, features: str) -> bytes:
         for name, value in self.add_operators(graph, features).items():
             graph.output(name, value, self.outputs[name])
         return graph.serialise()

@@ -12,7 +12,7 @@ FLOAT, UINT8 = 1, 2  # ONNX's numbers for these types
 
 
 @cache
-def _schema() -> Any:
+def schema() -> Any:
     """The onnx package's message classes alone.
 
     `import onnx` also imports ml_dtypes, which takes 0.4 s: as long as all the rest of a start.
@@ -30,8 +30,8 @@ class GraphBuilder:
     """Appends float32 operators to a serialised model, or to an empty one at opset 18. Axis 0 is the batch."""
 
     def __init__(self, start: bytes | None = None) -> None:
-        empty = _schema().ModelProto(ir_version=9, opset_import=[{"version": 18}], graph={"name": "edge-infer"})
-        self._model = _schema().ModelProto.FromString(start) if start else empty
+        empty = schema().ModelProto(ir_version=9, opset_import=[{"version": 18}], graph={"name": "edge-infer"})
+        self._model = schema().ModelProto.FromString(start) if start else empty
         self._graph = self._model.graph
 
     def input(self, name: str, shape: tuple[int, ...], kind: int = FLOAT) -> str:
@@ -44,14 +44,14 @@ class GraphBuilder:
 
     def constant(self, value: NDArray[Any] | list[int]) -> str:
         """Arrays become float32, and lists the int64 that axes and bounds need."""
-        kind, dtype = (_schema().TensorProto.INT64, "<i8") if isinstance(value, list) else (FLOAT, "<f4")
+        kind, dtype = (schema().TensorProto.INT64, "<i8") if isinstance(value, list) else (FLOAT, "<f4")
         array = np.asarray(value, dtype)
         name = f"added/constant_{len(self._graph.initializer)}"
         self._graph.initializer.add(name=name, data_type=kind, dims=array.shape, raw_data=array.tobytes())
         return name
 
     def apply(self, operator: str, *inputs: str, **attributes: int | list[int]) -> str:
-        name, types = f"added/{operator}_{len(self._graph.node)}", _schema().AttributeProto
+        name, types = f"added/{operator}_{len(self._graph.node)}", schema().AttributeProto
         node = self._graph.node.add(op_type=operator, name=name, input=inputs, output=[name])
         for key, value in attributes.items():
             if isinstance(value, list):

@@ -13,6 +13,7 @@ __all__ = ["BACKENDS", "GPU_BACKENDS", "Backend", "Network", "default_threads", 
 BACKENDS = {
     "tensorrt": ("edge_infer.backends.tensorrt", "TensorRtBackend"),
     "onnxruntime-cuda": ("edge_infer.backends.onnx_runtime", "OnnxRuntimeCudaBackend"),
+    "native": ("edge_infer.backends.native", "NativeBackend"),
     "onnxruntime": ("edge_infer.backends.onnx_runtime", "OnnxRuntimeBackend"),
 }
 GPU_BACKENDS = ("tensorrt", "onnxruntime-cuda")
@@ -34,7 +35,10 @@ def load_backend(network: Network, name: str = "auto", threads: int | None = Non
     causes: dict[str, str] = {}
     for candidate in BACKENDS if name == "auto" else [name]:
         try:
-            backend = _find_class(candidate)(network, threads)
+            kind = _find_class(candidate)
+            if name == "auto":
+                kind.check_is_faster()
+            backend = kind(network, threads)
             network.check_probes(backend.infer)
         except BackendError as error:
             if name != "auto":

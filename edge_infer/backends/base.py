@@ -61,6 +61,10 @@ class Backend(ABC):
     def __init__(self, network: Network, threads: int) -> None:
         """Raises BackendError if it cannot run this network here."""
 
+    @classmethod  # noqa: B027
+    def check_is_faster(cls) -> None:
+        """Raises BackendError if `auto` does better to go on to the next backend, on this machine."""
+
     @abstractmethod
     def infer(self, pixels: Picture) -> Outputs:
         """The head's outputs for uint8 pixels (N, size, size), as soon as the whole device can give them."""

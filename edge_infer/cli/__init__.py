@@ -1,5 +1,6 @@
 """The `edge-infer` command. Each command parses, calls the library and prints."""
 
+import logging
 import signal
 import sys
 import warnings
@@ -51,6 +52,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # These quote the contents of tags, which can identify a patient.
     warnings.filterwarnings("ignore", module="pydicom|PIL")
+    notices = logging.getLogger("edge_infer")
+    notices.addHandler(logging.StreamHandler())
+    notices.setLevel(logging.INFO)
+    notices.propagate = False
     try:
         app(prog_name="edge-infer")
     except EdgeInferError as error:

@@ -21,7 +21,7 @@ def doctor(model: Model = None, json: Annotated[bool, Option("--json", help="Pri
     from edge_infer.doctor import diagnose
 
     found = diagnose(model)
-    print(*([dumps(asdict(found) | {"auto": found.auto})] if json else map(printable, _describe(found))), sep="\n")
+    print(*([dumps(asdict(found))] if json else map(printable, _describe(found))), sep="\n")
     raise Exit(0 if found.auto else 2)
 
 

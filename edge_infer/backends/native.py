@@ -1,0 +1,65 @@
+"""The `native` backend: our fused CPU kernels for an EfficientNet, and the head in ONNX Runtime."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from edge_infer.arrays import Picture
+from edge_infer.backends.base import Backend, Network, Outputs
+from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.backends.onnx_runtime import Session
+from edge_infer.errors import BackendError
+from edge_infer.kernels.head import Head
+from edge_infer.kernels.mahalanobis.onnx_graph import add_unit_rows
+from edge_infer.kernels.mbconv import Backbone
+from edge_infer.kernels.onnx_builder import GraphBuilder
+
+_log = logging.getLogger(__name__)
+
+
+class NativeBackend(Backend):
+    """A lane is one core."""
+
+    name = "native"
+
+    def __init__(self, network: Network, threads: int) -> None:
+        if sys.platform == "win32":
+            raise BackendError("its threads need a POSIX system")
+        backbone = read_efficientnet(network.backbone)
+        from edge_infer.kernels.mbconv.cpu.runner import CpuBackbone  # numba, once the graph is known to serve
+
+        self.lanes = threads
+        notice = "Compiling the CPU kernels for this processor. This takes a few seconds, once."
+        self._backbone = CpuBackbone(backbone, threads, on_compile=lambda: _log.info(notice))
+        self._head = Session(_from_pooled(backbone, network.head), 1)
+
+    @classmethod
+    def check_is_faster(cls) -> None:
+        from edge_infer.kernels.mbconv.cpu.targets import TARGET
+
+        if TARGET.name == "portable":
+            raise BackendError("it is known to be the faster only with AVX2; compare them here with `edge-infer bench`")
+
+    def infer(self, pixels: Picture) -> Outputs:
+        return self._head.outputs(self._backbone(pixels))
+
+    def infer_on_one_lane(self, pixels: Picture) -> Outputs:
+        return self._head.outputs(self._backbone(pixels, alone=True))
+
+    def stages(self) -> dict[str, Callable[[Any], Any]]:
+        return {"backbone": self._backbone, "head": self._head.outputs}
+
+
+def _from_pooled(backbone: Backbone, head: Head) -> bytes:
+    """The backbone's last, small steps and then the head, as one graph."""
+    graph = GraphBuilder()
+    value = graph.input("pooled", (backbone.top.outputs,))
+    if dense := backbone.classifier:
+        value = graph.apply("Gemm", value, graph.constant(dense.weights), graph.constant(dense.biases))
+    if backbone.centre is not None:
+        value = add_unit_rows(graph, graph.apply("Sub", value, graph.constant(backbone.centre)))
+        value = graph.apply("Mul", value, graph.constant(np.array(backbone.length)))
+    return head.finish_graph(graph, value)
