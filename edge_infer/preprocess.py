@@ -6,8 +6,9 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from edge_infer.arrays import Floats, Picture
+from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
+from edge_infer.resize import Grey, squash
 from edge_infer.scan_area import Box, ScanArea, find_scan_area
 
 Color = Literal["rgb", "bgr"]
@@ -35,37 +36,41 @@ class Prepared:
 
 def to_grey(image: object, color: Color = "rgb") -> Picture:
     """Check a uint8 picture of shape (H, W), (H, W, 1) or (H, W, 3), and return it as (H, W)."""
-    if color not in _TO_GREY:
-        raise UsageError(f"color is {color!r}; expected 'rgb' or 'bgr'")
     if not isinstance(image, np.ndarray):
         raise UsageError(f"the frame is a {type(image).__name__}; expected uint8 in a NumPy array, or on a GPU")
-    if image.dtype != np.uint8:
-        raise UsageError(f"the frame holds {image.dtype}; expected uint8, with grey levels from 0 to 255")
-    if image.size == 0 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
-        raise UsageError(f"the frame has shape {image.shape}; expected (H, W) or (H, W, 3)")
+    check_frame(image.shape, image.dtype, color)
     if image.shape[2:] == (3,):
         return cv2.cvtColor(image, _TO_GREY[color])
     return image.reshape(image.shape[:2])
 
 
-def prepare(image: Picture, size_px: int, region: Box | None = None) -> Prepared:
+def check_frame(shape: tuple[int, ...], dtype: object, color: Color) -> None:
+    if color not in _TO_GREY:
+        raise UsageError(f"color is {color!r}; expected 'rgb' or 'bgr'")
+    if dtype != np.uint8:
+        raise UsageError(f"the frame holds {dtype}; expected uint8, with grey levels from 0 to 255")
+    if 0 in shape or len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        raise UsageError(f"the frame has shape {shape}; expected (H, W) or (H, W, 3)")
+
+
+def prepare(image: Grey, size_px: int, region: Box | None = None) -> Prepared:
     """Find the scan in a grey frame (H, W), and prepare it."""
     return prepare_area(image, size_px, find_scan_area(image, region))
 
 
-def prepare_area(image: Picture, size_px: int, area: ScanArea) -> Prepared:
+def prepare_area(image: Grey, size_px: int, area: ScanArea) -> Prepared:
     """Squash the scan to a square, black out what lies beside it, and even out its gain and grey map."""
-    square, inside = _resize(area.box.crop(image), size_px), area.mask(size_px)
+    square, inside = squash(area.box.crop(image), size_px), area.mask(size_px)
     levels = even_levels(cv2.calcHist([square], [0], inside, [256], [0, 256]).ravel())
     return Prepared((square if levels is None else cv2.LUT(square, levels)) & inside, area, blank=levels is None)
 
 
-def even_levels(histogram: Floats) -> Picture | None:
+def even_levels(histogram: Picture) -> Picture | None:
     """The table (256,) that gives a scan the full range and, as far as a gamma can, a fixed mean. None if blank."""
     if (ramp := _ramp(histogram, _BLOOD_QUANTILE)) is None:
         return None
     means = np.einsum("gl,l->g", _CURVES, np.bincount(ramp, histogram, 256)) / histogram.sum()
-    return (_CURVES[np.abs(means - 255 * _MEAN_LEVEL).argmin()] + 0.5).astype(np.uint8)[ramp]  # type: ignore[no-any-return]
+    return np.asarray(_CURVES[np.abs(means - 255 * _MEAN_LEVEL).argmin(), ramp] + 0.5, np.uint8)
 
 
 def stretch_levels(image: Picture) -> Picture | None:
@@ -74,20 +79,9 @@ def stretch_levels(image: Picture) -> Picture | None:
     return None if ramp is None else cv2.LUT(image, ramp)
 
 
-def _ramp(histogram: Floats, black_quantile: float) -> Picture | None:
+def _ramp(histogram: Picture, black_quantile: float) -> Picture | None:
     counts = histogram.cumsum()
     black, white = np.searchsorted(counts / counts[-1], (black_quantile, _WHITE_QUANTILE)).tolist()
     if white - black < _FLATTEST_SCAN:
         return None
-    return np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255).astype(np.uint8)
-
-
-def _resize(image: Picture, size_px: int) -> Picture:
-    """Halve each side while it is large, then interpolate.
-
-    Speckle aliases under interpolation alone, and area averaging at a fractional ratio is several times slower.
-    """
-    while max(image.shape) >= 1.6 * size_px:
-        height, width = (side // 2 if side >= 1.6 * size_px else side for side in image.shape)
-        image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-    return cv2.resize(image, (size_px, size_px), interpolation=cv2.INTER_LINEAR)
+    return np.asarray(np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255), np.uint8)

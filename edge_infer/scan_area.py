@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
+from edge_infer.resize import Grey, sample
 
 # The search runs on a grid of this many points a side, so its cost does not depend on the frame's size.
 GRID = 160
@@ -25,6 +26,8 @@ _SMALLEST_SCAN = 0.02  # share of the searched area
 _SMALLEST_WALL = 0.2  # share of the largest piece
 _SMALLEST_PIECE = 0.03  # likewise
 _LONGEST_ASPECT = 4.5  # longer pieces are banners and bars
+
+Cropped = TypeVar("Cropped", bound=Grey)
 
 
 class Box(NamedTuple):
@@ -43,8 +46,8 @@ class Box(NamedTuple):
         x, y, width, height = map(int, crop)
         return Box(x, y, x + width, y + height)
 
-    def crop(self, image: Picture) -> Picture:
-        return image[self.top : self.bottom, self.left : self.right]
+    def crop(self, image: Cropped) -> Cropped:
+        return cast(Cropped, image[self.top : self.bottom, self.left : self.right])
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,12 @@ class ScanArea:
         return cv2.fillConvexPoly(inside, sixteenths.astype(np.int32), 255, shift=4)
 
 
-def find_scan_area(image: Picture, region: Box | None = None) -> ScanArea:
+def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
     """Locate the tissue in a grey frame (H, W), looking only inside `region` if one is given."""
     searched = region or Box(0, 0, image.shape[1], image.shape[0])
     window = searched.crop(image)
     # Sampling, where averaging would smear lettering into something that looks like tissue.
-    grid = cv2.resize(window, (GRID, GRID), interpolation=cv2.INTER_NEAREST)
+    grid = sample(window, GRID)
     hull = _hull_of_scan(_tissue_mask(grid))
     if hull is None:
         return ScanArea(searched, None)

@@ -1,4 +1,4 @@
-"""The matrix product that both heads start with, as a Triton function, and the rules for tiling it.
+"""The matrix product that the heads and the backbone share, as a Triton function, and the rules for tiling it.
 
 Weights lie row by row, one for each output, padded with zeros to whole tiles. The product takes one of three forms:
 
@@ -22,6 +22,7 @@ from edge_infer.kernels.plan import Target
 _FAST_TF32 = (80, 87, 90, 100, 103)
 HOPPER = 90  # its tensor cores read operands from shared memory, which leaves registers for larger tiles
 PADDING = 128  # of the outputs
+PLAIN, CENTRED, GATED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)  # what is done to the inputs first
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,17 @@ def _inputs(
     starts: tl.tensor,
     at: tl.tensor,
     limit: tl.tensor,
-    centre: tl.tensor,
+    beside: tl.tensor,
     gain: tl.tensor,
-    WIDTH: tl.constexpr,
-    CENTRED: tl.constexpr,
+    width: tl.tensor,
+    INPUTS: tl.constexpr,
 ) -> tl.tensor:
-    values = tl.load(starts + at, (at < WIDTH) & (at < limit), 0.0)
-    if CENTRED:
-        values = values.to(tl.float32) * gain - tl.load(centre + at, (at < WIDTH) & (at < limit), 0.0)
+    inside = (at < width) & (at < limit)
+    values = tl.load(starts + at, inside, 0.0)
+    if INPUTS == CENTRED:
+        values = values.to(tl.float32) * gain - tl.load(beside + at, inside, 0.0)
+    elif INPUTS == GATED:
+        values = values.to(tl.float32) * tl.load(beside + at, inside, 0.0)
     return values
 
 
@@ -72,10 +76,10 @@ def product(
     rows: tl.tensor,
     weights: tl.tensor,
     limit: tl.tensor,
-    centre: tl.tensor,
+    beside: tl.tensor,
     gains: tl.tensor,
-    WIDTH: tl.constexpr,
-    CENTRED: tl.constexpr,
+    width: tl.tensor,
+    INPUTS: tl.constexpr,
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -85,14 +89,14 @@ def product(
     """Float32 sums (ROWS, OUTPUTS) over the first `limit` features, which is a multiple of 16.
 
     `rows` (ROWS,) and `weights` (OUTPUTS,) point to where each starts. If CENTRED, a row is first multiplied by its
-    entry in `gains` (ROWS,), and `centre` is subtracted.
+    entry in `gains` (ROWS,), and the vector `beside` is subtracted. If GATED, it is multiplied by that vector.
     """
     kind: tl.constexpr = weights.dtype.element_ty
     sums = tl.zeros((ROWS, OUTPUTS), tl.float32)
     if ROWS == 1:
         for start in range(0, limit, DEPTH):
             at = start + tl.arange(0, DEPTH)[None, :]
-            left = _inputs(rows[:, None], at, limit, centre, gains[:, None], WIDTH, CENTRED)
+            left = _inputs(rows[:, None], at, limit, beside, gains[:, None], width, INPUTS)
             right = tl.load(weights[:, None] + at, at < limit, 0.0)
             sums += tl.sum(left.to(tl.float32) * right.to(tl.float32), 1)[None, :]
     elif SLICES > 1:
@@ -100,14 +104,14 @@ def product(
         slices = tl.zeros((SLICES, ROWS, OUTPUTS), tl.float32)
         for start in range(0, limit, DEPTH):
             across, down = start + offsets[:, None, :], start + offsets[:, :, None]
-            left = _inputs(rows[None, :, None], across, limit, centre, gains[None, :, None], WIDTH, CENTRED)
+            left = _inputs(rows[None, :, None], across, limit, beside, gains[None, :, None], width, INPUTS)
             right = tl.load(weights[None, None, :] + down, down < limit, 0.0)
             slices = tl.dot(left.to(kind), right, slices, input_precision=PRECISION)
         sums += tl.sum(slices, 0)
     else:
         for start in range(0, limit, DEPTH):
             at = start + tl.arange(0, DEPTH)
-            left = _inputs(rows[:, None], at[None, :], limit, centre, gains[:, None], WIDTH, CENTRED)
+            left = _inputs(rows[:, None], at[None, :], limit, beside, gains[:, None], width, INPUTS)
             right = tl.load(weights[None, :] + at[:, None], at[:, None] < limit, 0.0)
             sums = tl.dot(left.to(kind), right, sums, input_precision=PRECISION)
     return sums

@@ -44,6 +44,12 @@ class Launch:
     warps: int
     stages: int = 1
 
+    @property
+    def variant(self) -> object:
+        """Equal for launches that run the same machine code."""
+        kinds = tuple((a.dtype, a.aligned) if isinstance(a, Buffer) else type(a) for a in self.arguments)
+        return self.kernel.fn, kinds, tuple(self.constants.items()), self.warps, self.stages
+
 
 @dataclass(frozen=True)
 class Plan:

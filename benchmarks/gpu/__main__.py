@@ -105,15 +105,12 @@ def main() -> int:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         memory = min(memory, int(machine["gpus"][0]["memory_gib"] * 2**30))
         with ThreadPoolExecutor(max(1, min(machine["cores"], memory // _MEMORY_FOR_A_WORKER))) as pool:
-            jobs = [
-                pool.submit(run_case, name, ["-m", "benchmarks.gpu.measure", name], folder, started + TOTAL_S)
-                for name in names
-            ]
+            jobs = [pool.submit(run_case, name, ["-m", CASES[name], name], folder, started + TOTAL_S) for name in names]
             for job in as_completed(jobs):
                 case = job.result()
                 report["versions"] |= case.pop("versions", {})
                 report["cases"].append(case)
-                print({key: value for key, value in case.items() if key != "runs"}, flush=True)
+                print({key: value for key, value in case.items() if key not in ("runs", "kernels_ms")}, flush=True)
                 save()
     print(f"Wrote {path} after {time.time() - started:.0f} s")
     return int(any("error" in case for case in report["cases"]) or not (report["tests"] or {"passed": True})["passed"])

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.gpu.cases import CASES
+from benchmarks.gpu.cases import HEADS
 from benchmarks.gpu.peers import CONTESTS, Contest
 from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import to_host
@@ -89,7 +89,7 @@ def main(name: str) -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the cases already share out the cores
     torch.set_num_threads(1)
     torch.backends.cuda.matmul.allow_tf32 = False  # ours keeps float32's accuracy too
-    kind, dtype, batch = CASES[name]
+    kind, dtype, batch = HEADS[name]
     replays, errors = {}, {}
     with gpu_lock(fcntl.LOCK_SH):
         contest = CONTESTS[kind](dtype, batch, "cuda")

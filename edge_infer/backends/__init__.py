@@ -12,11 +12,12 @@ __all__ = ["BACKENDS", "GPU_BACKENDS", "Backend", "Network", "default_threads", 
 # Fastest first. Each module is imported only when it is tried.
 BACKENDS = {
     "tensorrt": ("edge_infer.backends.tensorrt", "TensorRtBackend"),
+    "cuda": ("edge_infer.backends.cuda", "CudaBackend"),
     "onnxruntime-cuda": ("edge_infer.backends.onnx_runtime", "OnnxRuntimeCudaBackend"),
     "native": ("edge_infer.backends.native", "NativeBackend"),
     "onnxruntime": ("edge_infer.backends.onnx_runtime", "OnnxRuntimeBackend"),
 }
-GPU_BACKENDS = ("tensorrt", "onnxruntime-cuda")
+GPU_BACKENDS = ("tensorrt", "cuda", "onnxruntime-cuda")
 _MOST_DEFAULT_THREADS = 8  # one decoder cannot feed more
 
 

@@ -73,6 +73,9 @@ class Backend(ABC):
         """As `infer`, on a share of the device. With every lane busy, more frames are done in a second."""
         return self.infer(pixels)
 
+    def tune(self, batch: int = 1) -> None:  # noqa: B027
+        """Do whatever makes this batch size faster on this machine, and keep the result for later loads."""
+
     def stages(self) -> dict[str, Callable[[Any], Any]]:
         """The steps of `infer` in order, each taking the last one's result, for `bench` to time."""
         return {"inference": self.infer}

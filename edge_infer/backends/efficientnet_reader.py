@@ -10,29 +10,37 @@ from edge_infer.errors import BackendError
 from edge_infer.kernels.mbconv import Backbone, Block, Dense, Spatial
 from edge_infer.kernels.onnx_builder import FLOAT, schema
 
-_TYPES = {FLOAT: "<f4", 7: "<i8", 10: "<f2"}  # by ONNX's number
+_INT64, _HALF = 7, 10  # ONNX's numbers for these types
+_TYPES = {FLOAT: "<f4", _INT64: "<i8", _HALF: "<f2"}
 
 
-def read_efficientnet(graph: bytes) -> Backbone:
-    """Raises BackendError, with the reason, for any graph that it does not understand node for node."""
+def read_efficientnet(graph: bytes, half_allowed: bool = False) -> Backbone:
+    """Raises BackendError, with the reason, for any graph that it does not understand node for node.
+
+    With `half_allowed`, a graph that was lowered to float16 is read as if it had no casts.
+    """
     try:
-        return _Reader(schema().ModelProto.FromString(graph).graph).backbone()
+        return _Reader(schema().ModelProto.FromString(graph).graph, half_allowed).backbone()
     except (ValueError, KeyError, IndexError) as error:
-        raise BackendError(f"it runs only EfficientNets exported in fp32, and {error}") from error
+        precisions = "fp32 or fp16" if half_allowed else "fp32"
+        raise BackendError(f"it runs only EfficientNets exported in {precisions}, and {error}") from error
 
 
 class _Reader:
     """Takes the nodes in order. Each must read the values that its place in an EfficientNet calls for."""
 
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
+    def __init__(self, graph: Any, half_allowed: bool) -> None:
+        self._graph, self._nodes = graph, list[Any]()
         self._constants = {t.name: t for t in graph.initializer if t.data_type in _TYPES and t.raw_data}
-        self._nodes = []
-        for node in reversed(graph.node):
-            if node.op_type == "Cast" and node.input[0] in self._constants and _settings(node)["to"] == FLOAT:
-                self._constants[node.output[0]] = self._constants[node.input[0]]  # weights stored as float16
+        self._uncast: dict[str, str] = {}
+        for node in graph.node:
+            node.input[:] = [self._uncast.get(name, name) for name in node.input]
+            target = _settings(node)["to"] if node.op_type == "Cast" and node.input[0] != graph.input[0].name else None
+            stored_as_half = target == FLOAT and node.input[0] in self._constants
+            if stored_as_half or (half_allowed and target in (FLOAT, _HALF)):
+                self._uncast[node.output[0]] = node.input[0]
             else:
-                self._nodes.append(node)
+                self._nodes.insert(0, node)
 
     def backbone(self) -> Backbone:
         (pixels,), (output,) = self._graph.input, self._graph.output
@@ -46,7 +54,7 @@ class _Reader:
             blocks.append(block)
         value, top = self._dense(value)
         value, tail = self._tail(self._mean(self._silu(value)))
-        if self._nodes or value != output.name:
+        if self._nodes or value != self._uncast.get(output.name, output.name):
             self._refuse("its end")
         return Backbone(size_px, scale.item(), offset.item(), stem, tuple(blocks), top, **tail)
 
@@ -114,7 +122,7 @@ class _Reader:
         return self._pop(settings)
 
     def _with_constants(self, operator: str, source: str, **settings: Any) -> tuple[str, list[NDArray[Any]]]:
-        first, *others = filter(None, self._nodes[-1].input) if self._next_is(operator) else [None]
+        first, *others = filter(None, self._nodes[-1].input) if self._next_is(operator) else [""]
         if first != source or not all(name in self._constants for name in others):
             self._refuse(operator)
         return self._pop(settings), list(self._arrays(others))

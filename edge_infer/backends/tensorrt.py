@@ -52,14 +52,16 @@ class TensorRtBackend(CudaGraphBackend):
                 except BackendError as error:
                     raise EngineMissingError(f"the engine is stale: {error}; run: {build_command(network)}") from error
 
-    def _bind_backbone(self, pixels: DeviceArray, results: dict[str, DeviceArray]) -> Callable[[], None]:
+    def _bind_backbone(
+        self, stream: Stream, pixels: DeviceArray, results: dict[str, DeviceArray]
+    ) -> Callable[[], None]:
         # A graph keeps a context's shapes and memory, so each batch size has a context of its own.
-        library, stream = self._library, self._stream
+        library = self._library
         with stream.gpu.current(), library.trying(f"ready the engine for a batch of {pixels.shape[0]}"):
             settings, kernels = self._context_settings()
             made = library.check(self._engine.create_execution_context(settings), "make a context")
             enqueue = _Context(library, stream, made, self._runtime, self._engine, kernels, settings)
-            enqueue.given.append(self._place(made, pixels, results))
+            enqueue.given.append(self._place(made, stream, pixels, results))
             enqueue()
             stream.synchronise()
             if kernels:
@@ -69,11 +71,11 @@ class TensorRtBackend(CudaGraphBackend):
                     cache.store(engine_cache(), self._kernels_key, ".kernels", compiled)
         return enqueue
 
-    def _place(self, context: Any, pixels: DeviceArray, results: dict[str, DeviceArray]) -> DeviceArray:
+    def _place(self, context: Any, stream: Stream, pixels: DeviceArray, results: dict[str, DeviceArray]) -> DeviceArray:
         """Give a context its shapes and addresses. Returns its working memory."""
         check = self._library.check
         profile = next(number for number, (_, _, most) in enumerate(PROFILES) if pixels.shape[0] <= most)
-        check(context.set_optimization_profile_async(profile, self._stream.address), "choose a profile")
+        check(context.set_optimization_profile_async(profile, stream.address), "choose a profile")
         check(context.set_input_shape("pixels", pixels.shape), f"take pixels of shape {pixels.shape}")
         for name, array in {"pixels": pixels, **results}.items():
             if (shape := tuple(context.get_tensor_shape(name))) != array.shape:

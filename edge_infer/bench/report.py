@@ -53,7 +53,7 @@ class Report:
         return f"{self.backbone} at {self.size_px} px"
 
     def device(self, backend: str) -> str:
-        if backend in GPU_BACKENDS:
+        if backend in (*GPU_BACKENDS, "torch.compile"):
             return str(self.machine["gpus"][0]["name"])
         return f"{self.machine['processor']}, {self.threads or self.machine['cores']} cores"
 

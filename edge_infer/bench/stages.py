@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import cv2
 import numpy as np
 
-from edge_infer.backends import BACKENDS, load_backend
+from edge_infer.backends import BACKENDS, Backend, load_backend
 from edge_infer.bench.report import Report, Timing
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.machine import describe_machine
@@ -43,23 +43,33 @@ def bench(
     frames: int = 300,
     paced: bool = False,
     threads: int | None = None,
+    peers: Sequence[type[Backend]] = (),
     progress: Progress = SILENT,
 ) -> Report:
-    """Time a model on one backend, or on each that works here. `video` defaults to a synthetic 720 x 540 clip."""
+    """Time a model on one backend, or on each that works here. `video` defaults to a synthetic 720 x 540 clip.
+
+    `peers` are further ways to run it, such as `edge_infer.export.torch_peer.TorchPeer`.
+    """
     check_counts(frames, batches)
     timings, load_s, refusals = list[Timing](), dict[str, float](), []
     with tempfile.TemporaryDirectory() as scratch:
         clip = open_video(video or _write_synthetic_clip(Path(scratch, "synthetic.mp4")))
-        for name in BACKENDS if backend is None else [backend]:
+        others = {peer.name: peer for peer in peers}
+        for name in [*(BACKENDS if backend is None else [backend]), *others]:
             started = time.perf_counter()
             try:
                 folder = ModelFolder.open(model)
-                classifier = ViewClassifier(folder, load_backend(folder.network(), name, threads))
+                network = folder.network()
+                engine = others[name](network, 1) if name in others else load_backend(network, name, threads)
+                classifier = ViewClassifier(folder, engine)
             except BackendError as error:
                 refusals.append(str(error))
                 continue
             load_s[classifier.backend], manifest = round(time.perf_counter() - started, 3), classifier.manifest
             with classifier:
+                for batch in (1, *batches):
+                    engine.tune(batch)
+                del engine  # so that closing frees it
                 stages = itertools.chain(
                     # Only the model's own time says anything about a chest model.
                     () if folder.ensemble else _time_stages(classifier, clip, frames),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from edge_infer import atomic
 from edge_infer.cli.options import Model, Precision, Threads
 from edge_infer.cli.process import leave_cores_to_backbone
 from edge_infer.cli.terminal import TerminalProgress, printable, say
@@ -35,14 +36,25 @@ def bench(
     compare: Annotated[
         list[Path] | None, Option(metavar="FILE...", help="Tabulate and plot results saved from --json.")
     ] = None,
-    plot: Annotated[Path, Option(metavar="FILE", help="Where --compare draws.")] = Path("edge-infer-bench.svg"),
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the latencies as an SVG.", show_default="with --compare only")
+    ] = None,
+    torch: Annotated[bool, Option("--torch", help="Also time torch.compile on the GPU. It takes minutes.")] = False,
 ) -> None:
     """Time each stage on each backend. Needs no data and no trained model.
 
     Example: edge-infer bench --backbone b3 --precision fp16 --batch 1 16 --json > orin.json
     """
+    if plot and plot.suffix.lower() != ".svg":
+        raise UsageError(f"{plot}: the plot is an SVG; give a name that ends in .svg")
+    if plot := plot or (Path("edge-infer-bench.svg") if compare else None):
+        atomic.check_writable(plot)
     if compare:
-        _compare([*compare, *map(Path, more or [])], plot)
+        from edge_infer.bench import Report, comparison_table
+
+        reports = [Report.read(file) for file in [*compare, *map(Path, more or [])]]
+        print(*map(printable, comparison_table(reports)), sep="\n")
+        _draw(reports, plot)
         return
     if more and not (batch and all(word.isdecimal() for word in more)):
         raise UsageError(f"got {' '.join(more)}; expected numbers after --batch, or files after --compare")
@@ -57,6 +69,11 @@ def bench(
 
     batches = [*(batch or [1]), *map(int, more or [])]
     library.stages.check_counts(frames, batches)
+    peers = []
+    if torch:
+        from edge_infer.export.torch_peer import TorchPeer
+
+        peers.append(TorchPeer)
     with tempfile.TemporaryDirectory() as scratch:
         if backbone or (precision and precision.value != ModelFolder.open(model).manifest.precision):
             from edge_infer.export.stand_in import write_stand_in
@@ -68,12 +85,23 @@ def bench(
         build_if_missing(model, backend)
         progress = TerminalProgress()
         report = library.bench(
-            model, backend, batches=batches, video=video, frames=frames, paced=paced, threads=threads, progress=progress
+            model,
+            backend,
+            batches=batches,
+            video=video,
+            frames=frames,
+            paced=paced,
+            threads=threads,
+            peers=peers,
+            progress=progress,
         )
     print(*([report.to_json()] if json else map(printable, _describe(report))), sep="\n")
+    _draw([report], plot)
 
 
 def _describe(report: "Report") -> list[str]:
+    from edge_infer.bench import comparison_table
+
     lines = [f"{report.model}, {report.precision}"]
     for name, load_s in report.load_s.items():
         lines.append(f"{name} on {report.device(name)}, loaded in {load_s:.2f} s")
@@ -85,18 +113,12 @@ def _describe(report: "Report") -> list[str]:
                 lines.append(f"  {row.stage:<12}{row.batch:6}{times}{missed}")
     lines.append("live: a frame in memory to its decision. file: decoding too, with frames side by side.")
     lines.append("model: preprocessed pixels in host memory to distances in host memory.")
-    return lines
+    return lines + (comparison_table([report]) if len(report.load_s) > 1 else [])
 
 
-def _compare(files: list[Path], plot: Path) -> None:
-    from edge_infer import atomic
-    from edge_infer.bench import Report, comparison_plot, comparison_table
+def _draw(reports: list["Report"], plot: Path | None) -> None:
+    from edge_infer.bench import comparison_plot
 
-    if plot.suffix.lower() != ".svg":
-        raise UsageError(f"{plot}: the plot is an SVG; give a name that ends in .svg")
-    atomic.check_writable(plot)
-    reports = [Report.read(file) for file in files]
-    print(*map(printable, comparison_table(reports)), sep="\n")
-    plot.parent.mkdir(parents=True, exist_ok=True)
-    atomic.write_file(plot, comparison_plot(reports).encode())
-    say(f"Wrote {plot}")
+    if plot:
+        atomic.write_file(plot, comparison_plot(reports).encode())
+        say(f"Wrote {plot}")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from edge_infer.cli.process import leave_cores_to_backbone
-from edge_infer.cli.terminal import TerminalProgress, complain, printable
+from edge_infer.cli.terminal import TerminalProgress, complain, printable, say
+from edge_infer.errors import BackendError
 
 if TYPE_CHECKING:
     from edge_infer.export.build import Built
@@ -18,16 +19,33 @@ def build(
     video: Annotated[
         list[Path] | None, Option(metavar="PATH", help="Clips on which to compare the engine's decisions.")
     ] = None,
+    batch: Annotated[
+        list[int] | None, Option(min=1, max=4096, help="A batch size to tune for. May be repeated.", show_default="1")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Build again, even if there is a sound engine.")] = False,
 ) -> None:
-    """Build a model's TensorRT engine and caches for this machine, ahead of first use. Needs no torch.
+    """Compile and tune a model's kernels, and build its TensorRT engine, ahead of first use. Needs no torch.
 
     Example: edge-infer build model --video clips/
     """
     leave_cores_to_backbone()
     from edge_infer.export import build as library
+    from edge_infer.export.caches import fill_caches
 
-    built = library.build(model, [*(video or []), *(more or [])], force=force, progress=TerminalProgress())
+    clips, causes = [*(video or []), *(more or [])], fill_caches(model, batch or [1])
+    for name, cause in causes.items():
+        if cause:
+            say(f"Not {name}, since {cause}")
+        else:
+            print(f"The kernels of the {name} backend are ready.")
+    try:
+        library.find_builder()
+    except BackendError as refusal:
+        if clips or force or all(causes.values()):
+            raise
+        say(f"Not tensorrt, since {refusal}")
+        return
+    built = library.build(model, clips, force=force, progress=TerminalProgress())
     print_built(built)
     for error in built.comparison.errors:
         complain(str(error))

@@ -33,4 +33,4 @@ class Energy(_OfLogits):
     def distances(self, features: Floats) -> Floats:
         logits = self._logits(features)[:, : self._views]
         behind: Floats = logits.max(axis=1, keepdims=True) - logits
-        return behind - np.asarray(np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        return np.asarray(behind - np.logaddexp.reduce(logits, axis=1, keepdims=True))

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from edge_infer.backends.base import Outputs
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
-from edge_infer.loaded_model import LoadedModel, grey_on_host
+from edge_infer.loaded_model import LoadedModel
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import Color, prepare_area
 from edge_infer.read_ahead import map_ahead
@@ -25,6 +25,7 @@ from edge_infer.scan_area import ScanArea, find_scan_area
 from edge_infer.sources import Clip, Frame, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.drift import Drift, DriftMonitor
+from edge_infer.views.gpu_frames import GpuFrames
 from edge_infer.views.results import ClipResult, FrameResult, Reason
 from edge_infer.views.smoothing import Reading, Smoother
 from edge_infer.views.tracking import AreaTracker
@@ -71,6 +72,11 @@ class ViewClassifier(LoadedModel):
         super().__init__(model.manifest, backend)
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
         self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
+        self._gpu_frames = GpuFrames()
+
+    def close(self) -> None:
+        super().close()
+        self._gpu_frames = GpuFrames()
 
     @classmethod
     def load(
@@ -87,7 +93,7 @@ class ViewClassifier(LoadedModel):
 
     def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
-        return self._decide(self._measure(_locate(_as_frame(frame, color, 0, 0.0), None)), None, None).result
+        return self._decide(self._measure(_locate(self._as_frame(frame, color, 0, 0.0), None)), None, None).result
 
     def stream(
         self, frames: Iterable[AnyFrame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
@@ -142,7 +148,7 @@ class ViewClassifier(LoadedModel):
 
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
         source, tracker = str(frames.path) if isinstance(frames, Clip) else None, AreaTracker()
-        located = (_locate(_as_frame(item, color, at, at / fps), tracker) for at, item in enumerate(frames))
+        located = (_locate(self._as_frame(item, color, at, at / fps), tracker) for at, item in enumerate(frames))
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
             measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
@@ -151,6 +157,11 @@ class ViewClassifier(LoadedModel):
         with closing(located), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)
+
+    def _as_frame(self, item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
+        # Only `classify` shows a frame to the caller, and its frames are in files, so on the host.
+        grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
+        return replace(item, image=grey) if isinstance(item, Frame) else Frame(grey, index, time_s)
 
     def _measure(self, located: _Located, one_lane: bool = False) -> _Measured:
         started = time.perf_counter() - located.elapsed_s
@@ -202,8 +213,3 @@ def _locate(frame: Frame, tracker: AreaTracker | None) -> _Located:
     started = time.perf_counter()
     area = tracker.update(frame) if tracker else find_scan_area(frame.image, frame.region)
     return _Located(frame, area, time.perf_counter() - started)
-
-
-def _as_frame(item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
-    grey = grey_on_host(item.image if isinstance(item, Frame) else item, color)
-    return Frame(grey, item.index, item.time_s, item.region) if isinstance(item, Frame) else Frame(grey, index, time_s)

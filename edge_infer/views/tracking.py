@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
+from edge_infer.resize import sample
 from edge_infer.scan_area import ScanArea, find_scan_area
 from edge_infer.sources import Frame
 
@@ -45,7 +46,7 @@ class AreaTracker:
 
 def _thumbnail(frame: Frame) -> Picture:
     window = frame.region.crop(frame.image) if frame.region else frame.image
-    return cv2.resize(cv2.resize(window, (24, 24), interpolation=cv2.INTER_NEAREST), (12, 12))
+    return cv2.resize(sample(window, 24), (12, 12))
 
 
 def _compare(held: ScanArea | None, found: ScanArea) -> tuple[float, float]:

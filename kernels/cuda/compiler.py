@@ -16,6 +16,7 @@ class Binary:
     threads: int
     shared_bytes: int
     parameters: int  # Triton appends pointers to scratch memory, and how many depends on its version
+    assembly: str = ""  # PTX
 
 
 def compile_launch(launch: Launch, target: Target) -> Binary:
@@ -45,8 +46,9 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
         raise CudaError(f"{name} needs {facts.shared} bytes of shared memory, and the GPU has {target.shared_bytes}")
     if facts.global_scratch_size or facts.profile_scratch_size:
         raise CudaError(f"{name} was compiled to use Triton's own scratch memory; turn its instrumentation off")
-    (declared,) = re.findall(r"\.entry \w+\(([^)]*)\)", compiled.asm["ptx"])
-    return Binary(facts.name, compiled.asm["cubin"], 32 * facts.num_warps, facts.shared, declared.count(".param "))
+    (declared,) = re.findall(r"\.entry \w+\(([^)]*)\)", assembly := compiled.asm["ptx"])
+    threads, parameters = 32 * facts.num_warps, declared.count(".param ")
+    return Binary(facts.name, compiled.asm["cubin"], threads, facts.shared, parameters, assembly)
 
 
 def _kind(argument: Buffer | int | float) -> str:

@@ -72,6 +72,9 @@ class Borrowed:
         packed = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(self.shape))]
         self.strides = tuple(self._interface.get("strides") or packed)
         self.contiguous = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True))
+        reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
+        self.bytes_before = -sum(reach for reach in reaches if reach < 0)  # with strides that run backwards
+        self.span_bytes = sum(map(abs, reaches)) + self.dtype.itemsize
         self.gpu = open_gpu(_ordinal_of(self.address) if self.address else 0)
 
     def await_producer(self, stream: Stream, caller_chose_stream: bool = False) -> None:
@@ -97,9 +100,7 @@ def to_host(array: CudaArray | NDArray[Any]) -> NDArray[Any]:
     borrowed = Borrowed(array)
     if 0 in borrowed.shape:
         return np.empty(borrowed.shape, borrowed.dtype)
-    reaches = [(count - 1) * stride for count, stride in zip(borrowed.shape, borrowed.strides, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    span = np.empty(sum(map(abs, reaches)) + borrowed.dtype.itemsize, np.uint8)
+    before, span = borrowed.bytes_before, np.empty(borrowed.span_bytes, np.uint8)
     # On the default stream, which is where pycuda works when it names none.
     stream = Stream(borrowed.gpu, 0)
     borrowed.await_producer(stream)

@@ -23,12 +23,24 @@ class Program:
     def __init__(self, gpu: Gpu, plan: Plan, outside: Collection[Buffer] = ()) -> None:
         self.plan = plan
         self.arrays = {buffer: _allocate(gpu, buffer) for buffer in plan.buffers if buffer not in outside}
-        self._kernels = [_Kernel(gpu, compile_launch(launch, gpu.target)) for launch in plan.launches]
+        self._kernels = list(map(Kernels(gpu).load, plan.launches))
 
     def enqueue(self, stream: Stream, outside: Mapping[Buffer, int]) -> None:
         addresses = {**{buffer: array.address for buffer, array in self.arrays.items()}, **outside}
         for kernel, launch in zip(self._kernels, self.plan.launches, strict=True):
             kernel.enqueue(launch, addresses, stream)
+
+
+class Kernels:
+    """Compiles and loads a kernel once for all the launches that differ only in their arguments' values."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._loaded = gpu, dict[object, _Kernel]()
+
+    def load(self, launch: Launch) -> "_Kernel":
+        if (variant := launch.variant) not in self._loaded:
+            self._loaded[variant] = _Kernel(self._gpu, compile_launch(launch, self._gpu.target))
+        return self._loaded[variant]
 
 
 def _allocate(gpu: Gpu, buffer: Buffer) -> DeviceArray:

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
-from edge_infer.kernels.linear import HOPPER, PADDING, Tile, padded, product
+from edge_infer.kernels.linear import CENTRED, HOPPER, PADDING, Tile, padded, product
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
 
@@ -64,7 +64,7 @@ def _whiten_and_square(
     weights = whitening + (gaussian * PADDED + outputs).to(tl.int64) * PADDED
     limit = tl.cdiv((tile + 1) * OUTPUTS, 16) * 16  # only zeros lie to the right of the diagonal
     centre = centres + gaussian * PADDED
-    whitened = product(starts, weights, limit, centre, gains, WIDTH, True, ROWS, OUTPUTS, DEPTH, SLICES, PRECISION)
+    whitened = product(starts, weights, limit, centre, gains, WIDTH, CENTRED, ROWS, OUTPUTS, DEPTH, SLICES, PRECISION)
 
     sign = 1.0 - 2.0 * gaussian  # the background's distance is subtracted
     partials += (rows[:, None] * (GAUSSIANS * TILES) + piece) * CLASSES + classes[None, :]

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
-from edge_infer.kernels.linear import HOPPER, PADDING, Tile, padded, product
+from edge_infer.kernels.linear import HOPPER, PADDING, PLAIN, Tile, padded, product
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
 _COLUMNS = 64  # of an embedding, that one program gives
@@ -52,7 +52,7 @@ def _project(
     for start in range(0, HIDDEN // PIECES, OUTPUTS):
         units = piece * (HIDDEN // PIECES) + start + tl.arange(0, OUTPUTS)
         weights = first + (subspace * HIDDEN + units).to(tl.int64) * PADDED
-        hidden = product(starts, weights, PADDED, None, rows, WIDTH, False, ROWS, OUTPUTS, DEPTH, SLICES, PRECISION)
+        hidden = product(starts, weights, PADDED, None, rows, WIDTH, PLAIN, ROWS, OUTPUTS, DEPTH, SLICES, PRECISION)
         hidden += tl.load(biases + subspace * HIDDEN + units)[None, :]
         hidden = tl.where(hidden < 0, 0.0, hidden)  # a maximum would turn NaN into 0
         if ROWS == 1:

@@ -44,9 +44,9 @@ class PixelsAsFeatures(CudaGraphBackend):
     def __init__(self, network, gpu):
         self._start(network, 1, gpu, head_inside=False)
 
-    def _bind_backbone(self, pixels, results):
+    def _bind_backbone(self, stream, pixels, results):
         addresses = {Buffer(array.shape, array.dtype): array.address for array in (pixels, results["features"])}
-        launch, stream = Launch(_widen, pixels.shape[0], tuple(addresses), {}, 1), self._stream
+        launch = Launch(_widen, pixels.shape[0], tuple(addresses), {}, 1)
         program = Program(stream.gpu, Plan([launch], {}), addresses)
         return lambda: program.enqueue(stream, addresses)
 
@@ -61,10 +61,12 @@ def tiny_network(head):
     return Network(b"", head, probes, scores.tolist())
 
 
-def test_any_batch_from_any_thread(gpu):
+@pytest.mark.parametrize("streams", [1, 2])
+def test_any_batch_from_any_thread(gpu, streams, monkeypatch):
+    monkeypatch.setattr(PixelsAsFeatures, "stream_count", streams)
     head = MahalanobisHead(*gaussian_weights(64, 3)[:2])
     backend = PixelsAsFeatures(tiny_network(head), gpu)
-    batches = [pictures(count) for count in (1, 3, 1, 67, 4)]  # padded, reused, and in two parts
+    batches = [pictures(count) for count in (1, 3, 1, 131, 4)]  # padded, reused, and in three parts
     with ThreadPoolExecutor(2) as pool:
         for batch, outputs in zip(batches, list(pool.map(backend.infer, batches)), strict=True):
             expected = head.reference(batch.reshape(-1, 64) / 64)["distances"]

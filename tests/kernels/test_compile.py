@@ -9,14 +9,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.kernels.cuda.compiler import compile_launch
 from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.mahalanobis import MahalanobisHead
-from edge_infer.kernels.plan import Buffer, Target
+from edge_infer.kernels.plan import Buffer, Launch, Target
 from edge_infer.kernels.subspace_vote import SubspaceHead
+from tests.backbones import EVERY_KIND, small_backbone
 from tests.heads import subspace_weights
 
 triton = pytest.importorskip("triton")
+from edge_infer.kernels.mbconv.gpu.planner import GpuBackbone  # noqa: E402
+from edge_infer.kernels.resample import resample  # noqa: E402
 
 TARGETS = {
     "RTX A6000": Target(86, 84, 101_376),
@@ -76,3 +81,37 @@ plan = MahalanobisHead(np.ones((2, 9)), np.eye(9)).plan(Buffer((1, 9)), target)
 print(compile_launch(plan.launches[0], target).cubin[1:4])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "b'ELF'\n"
+
+
+@cache
+def efficientnet(name):
+    return GpuBackbone(read_efficientnet(untrained_efficientnet(name, 224)))
+
+
+@pytest.mark.parametrize("gpu", TARGETS)
+def test_every_kernel_of_b0_b3_and_b7_fits_spills_nothing_and_uses_tensor_cores(gpu, tmp_path):
+    target = TARGETS[gpu]
+    schedules = [efficientnet(name).schedule(batch, target) for name in ("b0", "b3", "b7") for batch in (1, 64)]
+    schedules.append(GpuBackbone(small_backbone(32, EVERY_KIND[:1], tail=True)).schedule(1, target))
+    launches = [launch for schedule in schedules for step in schedule.steps for way in step.ways for launch in way]
+    for launch in {launch.variant: launch for launch in launches}.values():
+        binary = compile_launch(launch, target)  # which refuses too much shared memory
+        assert spilled_bytes(binary, tmp_path) == 0, (binary.name, launch.constants)
+        multiplies = binary.name in ("project", "pool") or launch.constants.get("SOURCE") in (0, 1)
+        assert bool(re.search(r"\b(wg)?mma\.", binary.assembly)) == multiplies, (binary.name, launch.constants)
+
+
+def test_maps_of_7_x_7_keep_most_of_an_h100_busy():
+    steps = [step for step in efficientnet("b3").schedule(1, TARGETS["H100"]).steps if " 7 px" in step.name]
+    assert len(steps) > 10
+    assert min(step.ways[0][0].programs for step in steps) >= 132 * 2 / 3
+
+
+@pytest.mark.parametrize("gpu", TARGETS)
+def test_resampling_compiles(gpu, tmp_path):
+    picture = Buffer((), np.dtype(np.uint8), aligned=False)
+    for nearest in (False, True):
+        launch = Launch(
+            resample, 1, (picture, picture, *[1] * 8), {"COLOUR": True, "NEAREST": nearest, "BLOCK": 512}, 4
+        )
+        assert spilled_bytes(compile_launch(launch, TARGETS[gpu]), tmp_path) == 0

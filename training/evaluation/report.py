@@ -73,4 +73,4 @@ def _projection(observed: Observed, model: ModelFolder) -> str:
 
 
 def _thinned(values: Floats) -> Floats:
-    return values[np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))]
+    return np.asarray(values[np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))])

@@ -1,0 +1,72 @@
+"""The `cuda` backend: our Triton kernels for backbone and head, in one CUDA graph. Needs neither TensorRT nor torch."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from edge_infer import cache
+from edge_infer.backends.base import Network, gpu_errors
+from edge_infer.backends.cuda_graph import CudaGraphBackend
+from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.errors import BackendError
+from edge_infer.kernels.cuda.driver import open_gpu
+from edge_infer.kernels.cuda.memory import DeviceArray
+from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.cuda.streams import Stream
+
+TUNING_S = 60.0
+_log = logging.getLogger(__name__)
+
+
+class CudaBackend(CudaGraphBackend):
+    name = "cuda"
+    stream_count = 2
+
+    def __init__(self, network: Network, threads: int) -> None:
+        backbone = read_efficientnet(network.backbone, half_allowed=True)
+        try:
+            import triton
+
+            from edge_infer.kernels.mbconv.gpu import planner
+        except ImportError as error:
+            raise BackendError("Triton is missing; in the edge-infer checkout, run: pip install '.[cuda]'") from error
+        with gpu_errors():
+            self._gpu = gpu = open_gpu(0)
+            self._start(network, threads, gpu, head_inside=False)
+        self._backbone = planner.GpuBackbone(backbone)
+        sources = b"".join(path.read_bytes() for path in sorted(Path(planner.__file__).parent.glob("*.py")))
+        setting = f"{gpu.name} {gpu.target} {triton.__version__}".encode() + sources
+        self._key = f"{cache.short_hash(network.backbone)}-{cache.short_hash(setting)}"
+
+    def tune(self, batch: int = 1, budget_s: float = TUNING_S) -> None:
+        """Find the fastest tiles for this GPU and batch size, unless they are cached. Later loads use them."""
+        from edge_infer.kernels.mbconv.gpu.tuner import tune
+
+        if self._choices(batch := self.graph_size(batch)) is None:
+            _log.info(f"Tuning the GPU kernels for a batch of {batch}, for up to {budget_s:g} s.")
+            with self._lock, gpu_errors():
+                choices = tune(self._gpu, self._backbone.schedule(batch, self._gpu.target), budget_s)
+                cache.store(
+                    cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json", json.dumps(choices).encode()
+                )
+                self._replays.clear()
+
+    def kernel_times_ms(self, batch: int = 1) -> dict[str, float]:
+        from edge_infer.kernels.mbconv.gpu.tuner import kernel_times_ms
+
+        schedule = self._backbone.schedule(batch := self.graph_size(batch), self._gpu.target)
+        with self._lock, gpu_errors():
+            return kernel_times_ms(self._gpu, schedule, self._choices(batch) or {})
+
+    def _choices(self, batch: int) -> dict[str, int] | None:
+        stored = cache.fetch(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json")
+        return dict(json.loads(stored)) if stored else None
+
+    def _bind_backbone(
+        self, stream: Stream, pixels: DeviceArray, results: dict[str, DeviceArray]
+    ) -> Callable[[], None]:
+        schedule = self._backbone.schedule(pixels.shape[0], stream.gpu.target)
+        addresses = {schedule.pixels: pixels.address, schedule.features: results["features"].address}
+        program = Program(stream.gpu, schedule.plan(self._choices(pixels.shape[0])), addresses)
+        return lambda: program.enqueue(stream, addresses)

@@ -1,0 +1,155 @@
+"""The fused GPU backbone and the `cuda` backend. On the simulated GPU, only the launcher differs."""
+
+import gc
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edge_infer import cache
+from edge_infer.backends import Network, cuda, load_backend
+from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.backends.onnx_runtime import Session
+from edge_infer.errors import BackendError
+from edge_infer.export.efficientnet import untrained_efficientnet
+from edge_infer.export.precision import lower_precision
+from edge_infer.kernels.cuda.memory import DeviceArray, to_host
+from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.kernels.head import JoinedHead
+from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.kernels.mbconv import reference
+from edge_infer.kernels.plan import Buffer
+from edge_infer.kernels.subspace_vote import SubspaceHead
+from edge_infer.model_folder import ModelFolder
+from tests.backbones import EVERY_KIND, error, hard_pictures, small_backbone
+from tests.heads import subspace_weights
+
+pytest.importorskip("triton")
+from edge_infer.kernels.mbconv.gpu import planner, tuner
+
+ROUNDING = 0.003  # a few of float16's 0.0005
+ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
+ONLY_REAL = pytest.mark.parametrize("gpu", [pytest.param("real", marks=pytest.mark.hardware)], indirect=True)
+
+
+def run(gpu, schedule, pictures, choices=None):
+    pixels, stream = DeviceArray.of(gpu, pictures), Stream(gpu)
+    program = Program(gpu, schedule.plan(choices), [schedule.pixels])
+    program.enqueue(stream, {schedule.pixels: pixels.address})
+    stream.synchronise()
+    return to_host(program.arrays[schedule.features])
+
+
+@pytest.mark.parametrize(("size_px", "uneven", "tail"), [(21, False, False), (16, True, True)])
+def test_every_kind_of_block(gpu, size_px, uneven, tail):
+    backbone, pictures = small_backbone(size_px, uneven=uneven, tail=tail), hard_pictures(size_px)[[0, 2]]
+    schedule = planner.GpuBackbone(backbone).schedule(2, gpu.target)
+    assert len(schedule.plan().launches) == 3 * len(EVERY_KIND) + 1 + 2 * tail
+    assert error(run(gpu, schedule, pictures), reference.features(backbone, pictures)) < ROUNDING
+
+
+@pytest.mark.parametrize("tile", range(len(planner._PROJECT_TILES)))
+def test_every_tile_and_every_way_to_cut_strips(gpu, tile, monkeypatch):
+    """With a gate that is wider than a tile of it, and a product that is deeper than a step."""
+    monkeypatch.setattr(planner, "_PROJECT_TILES", planner._PROJECT_TILES[tile:][:1])
+    backbone, picture = small_backbone(9, ((1, 3, 1, 66), (2, 5, 1, 66)), stem=8, width=9), hard_pictures(9)[:1]
+    schedule = planner.GpuBackbone(backbone).schedule(1, replace(gpu.target, multiprocessors=4))
+    choices = {step.name: -1 - tile % len(step.ways) for step in schedule.steps}
+    assert error(run(gpu, schedule, picture, choices), reference.features(backbone, picture)) < ROUNDING
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Both tasks' heads, on two blocks."""
+    backbone, probes = small_backbone(8, EVERY_KIND[1:3], width=24), hard_pictures(8)[:1]
+    monkeypatch.setattr(cuda, "read_efficientnet", lambda *_, **__: backbone)
+    head = JoinedHead(MahalanobisHead(np.eye(2, 24), np.eye(24)), SubspaceHead(*subspace_weights(2, 24, 8, 4, 2)))
+    outputs = head.reference(reference.features(backbone, probes))
+    return Network(b"", head, probes, outputs["distances"].min(axis=1).tolist(), probe_votes=outputs["soft"].tolist())
+
+
+def test_the_backend_runs_backbone_and_head(gpu, network):
+    backend, pictures = load_backend(network, "cuda"), hard_pictures(8)[3:4]
+    expected = network.head.reference(reference.features(backend._backbone.backbone, pictures))
+    found = backend.infer(pictures)
+    np.testing.assert_allclose(found["distances"], expected["distances"], rtol=ROUNDING)
+    np.testing.assert_allclose(found["soft"], expected["soft"], atol=0.01)
+
+
+@ONLY_SIMULATED
+def test_a_frame_is_one_launch_and_everything_is_freed(gpu, simulated, network):
+    backend = load_backend(network, "cuda")
+    simulated.calls.clear()
+    backend.infer(network.probes)
+    assert {name for name in simulated.calls.elements() if "cuCtx" not in name} == {
+        "cuGraphLaunch",
+        "cuStreamSynchronize",
+    }
+    assert simulated.calls["cuGraphLaunch"] == 1
+    del backend
+    gc.collect()
+    weights = [b for b in network.head.plan(Buffer((1, 24)), gpu.target).buffers if b.content is not None]
+    assert len(simulated.alive) == len(weights), "only the head's weights, which live as long as it does"
+
+
+@ONLY_SIMULATED
+def test_tuning_keeps_the_fastest_way_within_its_budget_and_is_cached(gpu, network, monkeypatch):
+    trials = []
+    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, way: trials.append(way) or 1 / way[0].programs)
+    backend = cuda.CudaBackend(network, 1)
+    schedule = backend._backbone.schedule(1, gpu.target)
+    assert (tuner.tune(gpu, schedule, budget_s=0), trials) == ({}, [])
+    backend.tune()
+    most = [max(way[0].programs for way in step.ways) for step in schedule.steps]
+    chosen = cuda.CudaBackend(network, 1)._choices(1)
+    assert chosen
+    assert [step.ways[chosen.get(step.name, 0)][0].programs for step in schedule.steps] == most
+    trials.clear()
+    load_backend(network, "cuda").tune()
+    assert (trials, len(list(cache.cache_folder().rglob("*.json")))) == ([], 1)
+
+
+def test_a_launch_is_timed(gpu, monkeypatch):
+    if gpu.name == "Simulated GPU":
+        monkeypatch.setattr(tuner, "_REPEATS", 1)
+        monkeypatch.setattr(tuner, "_TRIALS", 1)
+    schedule = planner.GpuBackbone(small_backbone(4, EVERY_KIND[:1], stem=8, width=8)).schedule(1, gpu.target)
+    times_ms = tuner.kernel_times_ms(gpu, schedule, {})
+    assert [name.split()[1] for name in times_ms] == ["expand_and_filter", "open_gate", "project", "pool"]
+    assert all(time_ms > 0 for time_ms in times_ms.values())
+
+
+@ONLY_SIMULATED
+def test_a_float16_model_is_read_and_an_int8_one_is_declined(gpu, network):
+    graph, pictures = untrained_efficientnet("b0", 32), hard_pictures(32)
+    backbone = read_efficientnet(lower_precision(graph, "fp16", pictures), half_allowed=True)
+    assert error(reference.features(backbone, pictures), Session(graph, 1)(pictures[:, None])) < ROUNDING
+    with pytest.raises(BackendError, match="in fp32 or fp16, and this one has"):
+        read_efficientnet(lower_precision(graph, "int8", pictures), half_allowed=True)
+
+
+@ONLY_REAL
+@pytest.mark.parametrize("task", ["views", "xray"])
+def test_the_starters_match_float32_and_repeat_to_the_bit(gpu, task):
+    model = ModelFolder.open(None, task)
+    pictures = np.concatenate([model.probes, hard_pictures(model.manifest.preprocessing.size_px)[1:3]])
+    ours, theirs = (load_backend(model.network(features=True), name) for name in ("cuda", "onnxruntime"))
+    for batch in (pictures[:1], pictures, pictures[np.arange(70) % 5]):
+        first = ours.infer(batch)["embedding"]
+        assert error(first, theirs.infer(batch)["embedding"]) < 0.01
+        assert all(np.array_equal(first, ours.infer(batch)["embedding"]) for _ in range(20))
+
+
+@ONLY_REAL
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_is_clean(gpu, tool):
+    if not (sanitizer := shutil.which("compute-sanitizer")):
+        pytest.skip("compute-sanitizer is not installed")
+    tests = [sys.executable, "-m", "pytest", "-q", "--confcutdir=tests/gpu", __file__, "-k", "every_kind and real"]
+    command = [sanitizer, "--tool", tool, "--error-exitcode", "9", *tests]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-3000:]

@@ -1,0 +1,58 @@
+"""Frames that are already on a GPU are prepared there, as the CPU would prepare them."""
+
+import numpy as np
+import pytest
+
+from edge_infer.errors import UsageError
+from edge_infer.kernels.cuda import pictures
+from edge_infer.kernels.cuda.memory import DeviceArray
+from edge_infer.preprocess import prepare, to_grey
+from edge_infer.scan_area import Box
+from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
+from edge_infer.views.gpu_frames import GpuFrames
+
+pytest.importorskip("triton")
+
+
+class View:
+    """Any NumPy view of a host array, over that array's copy on the GPU."""
+
+    def __init__(self, gpu, whole, view):
+        self.owner = DeviceArray.of(gpu, whole)
+        address = self.owner.address + view.ctypes.data - whole.ctypes.data
+        layout = {"shape": view.shape, "strides": view.strides, "data": (address, False)}
+        self.__cuda_array_interface__ = self.owner.__cuda_array_interface__ | layout
+
+
+def screen(height, width):
+    scan = draw_scan(FOUR_CHAMBERS, np.random.default_rng(0), height, width)
+    return (np.pad(scan, ((9, 20), (31, 12)))[..., None] * np.array([1, 0.8, 0.5])).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "view", "color", "region"),
+    [
+        (301, 433, np.s_[:], "rgb", None),  # halved twice
+        (90, 250, np.s_[:], "bgr", Box(20, 5, 260, 110)),  # halved along one side only
+        (40, 37, np.s_[..., 1], "rgb", None),  # grey with gaps, and enlarged
+        (120, 140, np.s_[::-1, ::-1, ::-1], "rgb", None),
+    ],
+)
+def test_the_backbones_input_is_the_cpus(gpu, height, width, view, color, region):
+    whole = screen(height, width)
+    on_gpu = GpuFrames().grey(View(gpu, whole, whole[view]), color)
+    assert isinstance(on_gpu, pictures.DevicePicture)
+    ours, theirs = (prepare(grey, 64, region) for grey in (on_gpu, to_grey(np.ascontiguousarray(whole[view]), color)))
+    assert ours.area.box == theirs.area.box
+    assert np.abs(ours.pixels.astype(int) - theirs.pixels).max() <= 1
+
+
+def test_with_no_triton_the_frame_is_fetched(gpu, monkeypatch):
+    monkeypatch.setattr(pictures.Resizer, "__init__", lambda *_: __import__("no_such_triton"))
+    whole = screen(20, 20)
+    np.testing.assert_array_equal(GpuFrames().grey(DeviceArray.of(gpu, whole), "rgb"), to_grey(whole))
+
+
+def test_a_wrong_frame_is_refused(gpu):
+    with pytest.raises(UsageError, match="holds float32"):
+        GpuFrames().grey(DeviceArray.of(gpu, np.zeros((4, 4), np.float32)), "rgb")
