@@ -18,6 +18,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _COLUMNS = ("path", "label", "patient", "split", "source")
+MOST_TABLE_BYTES = 2**28
 UNKNOWN = "unknown"  # the label that never becomes a view
 
 
@@ -82,6 +83,8 @@ def _read_folders(root: Path) -> list[LabelledFile]:
 
 
 def _read_table(table: Path, required: tuple[str, ...], progress: Progress) -> list[LabelledFile]:
+    if (size := table.stat().st_size) > MOST_TABLE_BYTES:
+        raise UsageError(f"{table}: has {size:,} bytes, and a label table may have {MOST_TABLE_BYTES:,}; is it one?")
     try:
         lines = table.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         header, rows = _find_header(table, lines, required)

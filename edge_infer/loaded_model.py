@@ -32,7 +32,9 @@ class LoadedModel:
 
     def close(self) -> None:
         """Free the backend's threads and weights."""
-        self._engine = None
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
 
     @property
     def engine(self) -> Backend:

@@ -4,14 +4,16 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 
-from edge_infer.errors import ModelError
+from edge_infer.errors import ModelError, UsageError
 from edge_infer.progress import Progress
+from edge_infer.training import team
 from edge_infer.training.checkpoint import BEST_WEIGHTS, RESUME_STATE, read_tensors, write_tensors
 
 SAVE_EVERY_S = 120.0
@@ -30,10 +32,6 @@ class Task(Protocol):
         """Figures on held-out data."""
 
 
-def pick_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Float16 on a GPU. A CPU stays in float32, which trains these networks faster there."""
     return torch.autocast(device.type, torch.float16, enabled=device.type == "cuda")
@@ -49,20 +47,24 @@ class Loop:
         self._scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")
         self._step = 0
         self._history: list[dict[str, float]] = []
-        if (folder / RESUME_STATE).exists():
+        self._saved_at = time.monotonic()
+        if team.by_first((folder / RESUME_STATE).exists):
             self._restore()
         else:
+            team.share_weights(self._network)
             self._save()  # before any weights, so that weights with no resume state mean a finished run
 
     def run(self, task: Task, epochs: int, learning_rate: float, seed: int, progress: Progress) -> None:
-        steps = task.steps_per_epoch
+        if not (steps := task.steps_per_epoch // team.size()) and epochs:
+            raise UsageError(f"an epoch has {task.steps_per_epoch} steps, too few for {team.size()} processes")
+        seed += team.rank()
         if self._step:
             progress.note(f"Resuming at step {self._step} of {epochs * steps}.")
         for epoch in range(len(self._history), epochs):
             start = self._step - epoch * steps
             self._network.train()
             torch.manual_seed(seed + (self._step << 32))
-            losses = task.losses(self._network, epoch, start)
+            losses = islice(task.losses(self._network, epoch, team.rank() * steps + start), steps - start)
             for loss in progress.track(losses, f"Epoch {epoch + 1}/{epochs}", steps - start):
                 self._descend(loss, learning_rate * (1 + math.cos(math.pi * self._step / (epochs * steps))) / 2)
                 # Seeded by step, dropout repeats itself after a resume with no generator state to store.
@@ -70,6 +72,10 @@ class Loop:
                 if time.monotonic() - self._saved_at > SAVE_EVERY_S:
                     self._save()
             self._end_epoch(task, epochs, progress)
+        team.by_first(lambda: self._finish(epochs))
+        team.disband()
+
+    def _finish(self, epochs: int) -> None:
         if not epochs:
             write_tensors(self._folder / BEST_WEIGHTS, self._network.state_dict(), {"epoch": 0})
         (self._folder / RESUME_STATE).unlink()
@@ -78,6 +84,7 @@ class Loop:
         for group in self._optimiser.param_groups:
             group["lr"] = learning_rate
         self._scaler.scale(loss).backward()
+        team.average_gradients(self._network)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
@@ -86,28 +93,37 @@ class Loop:
     def _end_epoch(self, task: Task, epochs: int, progress: Progress) -> None:
         self._network.eval()
         with torch.no_grad():
-            measured = task.validate(self._network)
+            measured = team.by_first(lambda: task.validate(self._network))
         epoch = len(self._history) + 1
         if not math.isfinite(measured["val_loss"]):
             raise ModelError(f"training diverged in epoch {epoch}; start again with a lower --learning-rate")
         best = all(measured[task.judged_by] < earlier[task.judged_by] for earlier in self._history)
         self._history.append({"epoch": epoch, **measured})
-        if best:
+        if best and not team.rank():
             write_tensors(self._folder / BEST_WEIGHTS, self._network.state_dict(), self._history[-1])
         self._save()
         figures = ", ".join(f"{name} {value:.4f}" for name, value in measured.items())
         progress.note(f"Epoch {epoch}/{epochs}: {figures}{' (best so far)' if best else ''}")
 
     def _save(self) -> None:
+        if team.rank():
+            return
         tensors = {f"network/{name}": tensor for name, tensor in self._network.state_dict().items()}
         for index, moments in self._optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
-        facts = {"step": self._step, "history": self._history, "scaler": self._scaler.state_dict()}
+        facts = {
+            "step": self._step,
+            "history": self._history,
+            "scaler": self._scaler.state_dict(),
+            "processes": team.size(),
+        }
         write_tensors(self._folder / RESUME_STATE, tensors, facts)
         self._saved_at = time.monotonic()
 
     def _restore(self) -> None:
         tensors, facts = read_tensors(self._folder / RESUME_STATE)
+        if (processes := facts.get("processes", 1)) != team.size():
+            raise UsageError(f"{self._folder}: was begun with {processes} processes; use as many, or --force")
         owners: dict[str, dict[str, Any]] = defaultdict(dict)
         for key, tensor in tensors.items():
             owner, _, name = key.partition("/")
@@ -126,4 +142,3 @@ class Loop:
         if facts["scaler"]:
             self._scaler.load_state_dict(facts["scaler"])
         self._step, self._history = facts["step"], facts["history"]
-        self._saved_at = time.monotonic()

@@ -9,6 +9,7 @@ from edge_infer import atomic
 from edge_infer.errors import UsageError
 from edge_infer.progress import Progress
 from edge_infer.samples import Sample
+from edge_infer.training import team
 from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, AnyCheckpoint
 
 _START_AGAIN = "choose another --out, or start again with --force"
@@ -36,9 +37,12 @@ class Run:
         return finished
 
     def begin(self, checkpoint: AnyCheckpoint[Any, Any]) -> None:
-        if self._earlier is None:
-            with atomic.new_folder(self._out, CHECKPOINT_FILES, self._force) as draft:
-                checkpoint.write(draft)
+        def write() -> None:
+            if self._earlier is None:
+                with atomic.new_folder(self._out, CHECKPOINT_FILES, self._force) as draft:
+                    checkpoint.write(draft)
+
+        team.by_first(write)
 
 
 def describe_splits(samples: list[Sample], progress: Progress) -> tuple[dict[str, str], str]:

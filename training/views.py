@@ -14,9 +14,10 @@ from edge_infer.errors import UsageError
 from edge_infer.labels import UNKNOWN
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample, read_samples
+from edge_infer.training import team
 from edge_infer.training.batches import Chunks
 from edge_infer.training.checkpoint import Checkpoint
-from edge_infer.training.loop import Loop, mixed_precision, pick_device
+from edge_infer.training.loop import Loop, mixed_precision
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.run import Run, describe_splits
 from edge_infer.training.splits import assign_splits
@@ -49,7 +50,7 @@ def train_views(
     torch.manual_seed(recipe.seed)
     network = checkpoint.new_network(pretrained=recipe.pretrained and not run.resuming)
     run.begin(checkpoint)
-    device = pick_device()
+    device = team.device()
     if workers is None:  # on a CPU the network needs every core itself
         workers = min(usable_cores() - 1, 12) if device.type == "cuda" else 0
     progress.note(f"Training {recipe.backbone} at {recipe.size_px} px on {device.type}.")

@@ -73,6 +73,9 @@ class Backend(ABC):
         """As `infer`, on a share of the device. With every lane busy, more frames are done in a second."""
         return self.infer(pixels)
 
+    def close(self) -> None:  # noqa: B027
+        """End any threads of its own."""
+
     def tune(self, batch: int = 1) -> None:  # noqa: B027
         """Do whatever makes this batch size faster on this machine, and keep the result for later loads."""
 

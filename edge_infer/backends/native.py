@@ -49,6 +49,9 @@ class NativeBackend(Backend):
     def infer_on_one_lane(self, pixels: Picture) -> Outputs:
         return self._head.outputs(self._backbone(pixels, alone=True))
 
+    def close(self) -> None:
+        self._backbone.close()
+
     def stages(self) -> dict[str, Callable[[Any], Any]]:
         return {"backbone": self._backbone, "head": self._head.outputs}
 

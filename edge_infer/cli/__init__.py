@@ -13,7 +13,7 @@ from edge_infer.cli import bench, build, calibrate, doctor, enroll, evaluate, ex
 from edge_infer.cli.terminal import complain
 from edge_infer.errors import EdgeInferError, InputError
 
-_TRAIN_EXTRA = {"onnxscript", "timm", "torch", "torchvision"}
+_EXTRAS = {**dict.fromkeys(("onnxscript", "timm", "torch", "torchvision"), "train"), "ray": "ray"}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run.run)
@@ -65,7 +65,9 @@ def main() -> None:
         complain(f"{error.filename or 'cannot write'}: {error.strerror or error}")
         sys.exit(2)
     except ModuleNotFoundError as error:
-        if error.name not in _TRAIN_EXTRA:
+        if error.name not in _EXTRAS:
             raise
-        complain(f"this command needs {error.name}; in the edge-infer checkout, run: pip install '.[train]'")
+        complain(
+            f"this command needs {error.name}; in the edge-infer checkout, run: pip install '.[{_EXTRAS[error.name]}]'"
+        )
         sys.exit(2)

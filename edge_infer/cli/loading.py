@@ -5,20 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from edge_infer.archive.jobs import Classifier, Job
 from edge_infer.backends import load_backend
 from edge_infer.cli.terminal import TerminalProgress, say
 from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.loaded_model import LoadedModel
+from edge_infer.manifest import Manifest
 from edge_infer.model_folder import ModelFolder
-from edge_infer.views.classifier import ViewClassifier
-from edge_infer.xray.classifier import XrayClassifier
 
-Classifier = TypeVar("Classifier", ViewClassifier, XrayClassifier)
 Loaded = TypeVar("Loaded")
 
 
-def load_classifier(kind: type[Classifier], model: Path | None, backend: str, threads: int | None) -> Classifier:
-    return _with_engine(lambda: kind.load(model, backend, threads=threads), model)
+def load_job(job: Job) -> Classifier:
+    return _with_engine(job.load, job.model.folder)
 
 
 def build_if_missing(model: Path | None, backend: str | None) -> None:
@@ -42,6 +41,14 @@ def _with_engine(load: Callable[[], Loaded], model: Path | None) -> Loaded:
         say("This model has no sound TensorRT engine for this machine, so one is built first.")
         build(model, progress=TerminalProgress())
     return load()
+
+
+def describe_model(manifest: Manifest) -> str:
+    classes = ", ".join(manifest.classes)
+    about = manifest.notice or f"This model knows {classes}."
+    if manifest.task == "xray":
+        about = f"{manifest.notice or ''} Each chest X-ray gets one of {classes}.".strip()
+    return f"{about} Not a cleared medical device."
 
 
 def describe_backend(classifier: LoadedModel) -> str:

@@ -24,16 +24,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def verdict_word(result: ClipResult) -> str:
-    return result.view or ("unsure" if result.reason == "unsure" else "unknown")
-
-
 def describe_clip(result: ClipResult, name: str) -> list[str]:
     """A line for the verdict, and one for each segment if the label changed."""
     detail = _REASONS[result.reason] if result.reason else f"confidence {result.confidence:.2f}"
     detail = detail.format(result.best_view, result.second_view)
     figures = f"score {result.score:.0f}, threshold {result.threshold:.0f}, {plural(result.frames, 'frame')}"
-    lines = [f"{name}: {verdict_word(result)} ({detail}; {figures})"]
+    lines = [f"{name}: {result.word} ({detail}; {figures})"]
     if len(result.segments) > 1:
         for part in result.segments[:_MOST_SEGMENTS]:
             lines.append(f"  {part.start_s:7.2f} to {part.end_s:7.2f} s  {part.view or 'unknown'}")
@@ -51,9 +47,10 @@ def describe_film(result: XrayResult, threshold: float) -> str:
     return f"{result.source}: {detail}; score {result.score:.0f}, threshold {threshold:.0f})"
 
 
-def describe_totals(verdicts: Counter[str], failures: int, frames: int, elapsed_s: float) -> str:
-    counts = [f"{count} {view}" for view, count in verdicts.most_common()]
+def describe_totals(words: Counter[str], failures: int, frames: int, elapsed_s: float, chest: bool) -> str:
+    counts = [f"{count} {word}" for word, count in words.most_common()]
     if failures:
-        counts.append(f"{failures} unreadable or incomplete")
-    speed = f" {plural(frames, 'frame')} in {elapsed_s:.1f} s, {frames / elapsed_s:.0f} a second." if frames else ""
-    return f"{plural(verdicts.total() + failures, 'file')}: {', '.join(counts) or 'no ultrasound was found'}.{speed}"
+        counts.append(f"{failures} unreadable{'' if chest else ' or incomplete'}")
+    found = ", ".join(counts) or f"no {'X-ray' if chest else 'ultrasound'} was found"
+    work = f" {plural(frames, 'film' if chest else 'frame')} in {elapsed_s:.1f} s, {frames / elapsed_s:.0f} a second."
+    return f"{plural(words.total() + failures, 'file')}: {found}.{work * bool(frames)}"

@@ -10,8 +10,13 @@ from edge_infer.cli.figures import describe_views
 from edge_infer.cli.options import VoteRule
 from edge_infer.cli.process import keep_freed_memory
 from edge_infer.cli.terminal import TerminalProgress, printable, say
+from edge_infer.progress import SILENT, Progress
 
-app = Typer(no_args_is_help=True, help="Train a checkpoint. Needs the train extra.")
+_HELP = """Train a checkpoint. Needs the train extra.
+
+Example: edge-infer train views --data labels.csv --out checkpoint
+"""
+app = Typer(no_args_is_help=True, help=_HELP)
 
 
 @app.command()
@@ -53,6 +58,7 @@ def views(
     Example: edge-infer train views --data labels.csv --out checkpoint --unknown Other
     """
     keep_freed_memory()
+    progress = _progress()
     from edge_infer.training.recipe import Recipe
     from edge_infer.training.views import train_views
 
@@ -74,13 +80,14 @@ def views(
     if folds is not None:
         from edge_infer.training.evaluation.folds import REPORT, cross_validate
 
-        found = cross_validate(data, out, folds, recipe, workers=workers, force=force, progress=TerminalProgress())
+        found = cross_validate(data, out, folds, recipe, workers=workers, force=force, progress=progress)
         print(*map(printable, describe_views(found.figures)), sep="\n")
         say(f"Wrote {out / REPORT}.json and .html")
         return
-    checkpoint = train_views(data, out, recipe, workers=workers, force=force, progress=TerminalProgress())
+    checkpoint = train_views(data, out, recipe, workers=workers, force=force, progress=progress)
     following = f"edge-infer export {shlex.quote(str(out))} --out model"
-    print(printable(f"{out} knows {', '.join(checkpoint.classes)}. Next: {following}"))
+    if progress is not SILENT:
+        print(printable(f"{out} knows {', '.join(checkpoint.classes)}. Next: {following}"))
 
 
 @app.command()
@@ -124,6 +131,7 @@ def fewshot(
     Example: edge-infer train fewshot --data Data_Entry_2017.csv --out checkpoint --frozen --epochs 5
     """
     keep_freed_memory()
+    progress = _progress()
     from edge_infer.training.fewshot.train import train_fewshot
     from edge_infer.training.recipe import FewShotRecipe
 
@@ -153,6 +161,14 @@ def fewshot(
         learning_rate=learning_rate,
         seed=seed,
     )
-    train_fewshot(data, out, recipe, force=force, progress=TerminalProgress())
+    train_fewshot(data, out, recipe, force=force, progress=progress)
     name = shlex.quote(str(out))
-    print(printable(f"{out} is trained. Next: edge-infer evaluate {name}, or edge-infer export {name} --out base"))
+    if progress is not SILENT:
+        print(printable(f"{out} is trained. Next: edge-infer evaluate {name}, or edge-infer export {name} --out base"))
+
+
+def _progress() -> Progress:
+    """Under torchrun, only the first process speaks."""
+    from edge_infer.training import team
+
+    return SILENT if team.rank() else TerminalProgress()

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from edge_infer.errors import InputError, UsageError
-from edge_infer.views.results import ClipResult, FrameResult
+from edge_infer.views.results import ClipResult, FrameResult, LiveResult
 from edge_infer.xray.results import XrayResult
 
-Record: TypeAlias = FrameResult | ClipResult | XrayResult | InputError
+Row: TypeAlias = FrameResult | XrayResult | InputError
+Record: TypeAlias = Row | ClipResult
 
 
 def as_record(result: Record) -> dict[str, Any]:
@@ -41,16 +42,24 @@ class RowWriter:
     A row reaches the file at once and whole, so a kill or a full disk loses no finished row.
     """
 
-    def __init__(self, path: str | PathLike[str], classes: Sequence[str] | None = None) -> None:
-        names = [field.name for field in fields(XrayResult if classes else FrameResult)]
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        classes: Sequence[str] | None = None,
+        *,
+        live: bool = False,
+        kept_bytes: int = 0,
+    ) -> None:
+        """The file is emptied, but for its first `kept_bytes`."""
+        names = [field.name for field in fields(XrayResult if classes else LiveResult if live else FrameResult)]
         self._columns = [name for name in names if name not in ("probabilities", "error")]
         self._columns += [*(f"probability:{name}" for name in classes or ()), "error"]
         self._path = Path(path)
         self._is_csv = self.check_name(self._path) == ".csv"
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("wb", buffering=0)
-        self._size = 0
-        if self._is_csv:
+        self._file = self._path.open("ab" if kept_bytes else "wb", buffering=0)
+        self.size_bytes = self._file.truncate(kept_bytes) if kept_bytes else 0
+        if self._is_csv and not kept_bytes:
             self._append(_csv_line(self._columns))
 
     @staticmethod
@@ -59,7 +68,7 @@ class RowWriter:
             raise UsageError(f"{path}: the output must end in .jsonl or .csv")
         return suffix
 
-    def write(self, result: FrameResult | XrayResult | InputError) -> None:
+    def write(self, result: Row) -> None:
         if self._is_csv:
             record = as_record(result)
             record |= {f"probability:{name}": share for name, share in record.get("probabilities", {}).items()}
@@ -77,9 +86,9 @@ class RowWriter:
                 left = left[self._file.write(left) :]
         except OSError as error:
             if self._path.is_file():
-                self._file.truncate(self._size)
+                self._file.truncate(self.size_bytes)
             raise OSError(error.errno, error.strerror, str(self._path)) from error
-        self._size += len(content)
+        self.size_bytes += len(content)
 
 
 def _csv_line(cells: list[Any]) -> str:

@@ -32,6 +32,16 @@ class Frame:
                 raise UsageError(f"the region is {box}; expected a Box inside the frame's {width} x {height}")
 
 
+def cropped(frame: Frame, crop: Box | None, source: str | Path) -> Frame:
+    if crop is None:
+        return frame
+    height, width = frame.image.shape
+    if crop.right > width or crop.bottom > height:
+        reach = f"{crop.right} x {crop.bottom}"
+        raise InputError(source, f"has frames of {width} x {height}, and the crop reaches to {reach}")
+    return replace(frame, region=crop)
+
+
 class Clip(ABC):
     """A video, cine or still. It holds no file open, and each iteration starts from the first frame.
 
@@ -56,16 +66,9 @@ class Clip(ABC):
         with self._reading():
             for frame in self._decode(None if indices is None else sorted(set(indices))):
                 empty = False
-                yield frame if self.crop is None else self._cropped(frame, self.crop)
+                yield cropped(frame, self.crop, self.path)
         if empty:
             raise InputError(self.path, "holds no frame that can be decoded")
-
-    def _cropped(self, frame: Frame, crop: Box) -> Frame:
-        height, width = frame.image.shape
-        if crop.right > width or crop.bottom > height:
-            reach = f"{crop.right} x {crop.bottom}"
-            raise InputError(self.path, f"has frames of {width} x {height}, and the crop reaches to {reach}")
-        return replace(frame, region=crop)
 
     @abstractmethod
     def _read_header(self) -> None: ...

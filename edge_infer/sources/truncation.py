@@ -5,10 +5,12 @@ they are often wrong too.
 """
 
 import os
+import re
 from pathlib import Path
 from typing import BinaryIO
 
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_PACKET_START = re.compile(rb"\x00\x00\x01[\xe0-\xef]")  # of video, in an MPEG program stream
 _MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"sidx", b"styp")
 
 
@@ -19,6 +21,24 @@ def missing_bytes(path: Path, container: str) -> int:
         return 0
     with path.open("rb") as file:
         return max(0, reader(file) - file.seek(0, os.SEEK_END))
+
+
+def ends_early(path: Path, container: str) -> bool:
+    """For formats that state no size: whether the file stops inside a packet, or before its closing mark."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - 70_000))
+        tail = file.read()
+    if container == "gif":
+        return not tail.rstrip(b"\0").endswith(b";")
+    if container == "mpegts":  # a packet starts with G, and may have a stamp before it or a checksum after it
+        return not any(
+            tail[-length - lead :: length][:2] == b"GG" for length, lead in ((188, 188), (192, 188), (204, 204))
+        )
+    if container == "mpeg":
+        starts = [found.start() for found in _PACKET_START.finditer(tail)]
+        return bool(starts) and starts[-1] + 6 + int.from_bytes(tail[starts[-1] + 4 :][:2], "big") > len(tail)
+    return False
 
 
 def ends_in_zeros(path: Path) -> bool:

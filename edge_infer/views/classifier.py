@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from typing import TypeAlias, cast
+from weakref import WeakSet
 
 import numpy as np
 
@@ -17,16 +18,20 @@ from edge_infer.backends.base import Outputs
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
+from edge_infer.live.follow import STALL_S
+from edge_infer.live.session import Session
+from edge_infer.live.sources import LiveSource, Realtime
+from edge_infer.live.watch import watch
 from edge_infer.loaded_model import LoadedModel
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import Color, prepare_area
+from edge_infer.preprocess import Color, Prepared, prepare_area
 from edge_infer.read_ahead import map_ahead
 from edge_infer.scan_area import ScanArea, find_scan_area
 from edge_infer.sources import Clip, Frame, open_video
 from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.drift import Drift, DriftMonitor
 from edge_infer.views.gpu_frames import GpuFrames
-from edge_infer.views.results import ClipResult, FrameResult, Reason
+from edge_infer.views.results import ClipResult, FrameResult, LiveResult, Reason
 from edge_infer.views.smoothing import Reading, Smoother
 from edge_infer.views.tracking import AreaTracker
 from edge_infer.views.verdict import Verdict
@@ -46,6 +51,7 @@ class Step:
     frame: Frame
     area: ScanArea
     raw: Reading  # what the frame says by itself
+    pixels: Picture  # the backbone's input
     outputs: Outputs  # the backend's
 
 
@@ -59,7 +65,7 @@ class _Located:
 @dataclass(frozen=True)
 class _Measured:
     frame: Frame
-    area: ScanArea
+    prepared: Prepared
     reading: Reading
     outputs: Outputs
     elapsed_s: float
@@ -72,9 +78,12 @@ class ViewClassifier(LoadedModel):
         super().__init__(model.manifest, backend)
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
         self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
-        self._gpu_frames = GpuFrames()
+        self._gpu_frames, self._sessions = GpuFrames(), WeakSet[Session]()
 
     def close(self) -> None:
+        """Close its sessions, and free the backend's threads and weights."""
+        for session in list(self._sessions):
+            session.close()
         super().close()
         self._gpu_frames = GpuFrames()
 
@@ -109,7 +118,17 @@ class ViewClassifier(LoadedModel):
             raise UsageError(f"stream takes frames, not a path; pass open_video({str(frames)!r})")
         if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[2] in (1, 3):
             raise UsageError(f"an array of shape {frames.shape} is one frame; pass it to predict, or in a list")
-        return self._watched(self._steps(frames, color, fps))
+        return (step.result for step in self.steps(frames, color, fps))
+
+    def session(self, on_result: Callable[[LiveResult], object] | None = None, *, stall_s: float = STALL_S) -> Session:
+        """A live stream that the host pushes frames into. `on_result` is called on the session's own thread."""
+        self.engine  # noqa: B018 (it raises if the model is closed)
+        self._sessions.add(session := Session(self, on_result, stall_s))
+        return session
+
+    def watch(self, source: LiveSource | Clip, *, stall_s: float = STALL_S) -> Generator[LiveResult, None, None]:
+        """Yield a result for the newest frame of a camera each time, or of a clip that plays at its own pace."""
+        return (step.result for step in watch(self, Realtime(source) if isinstance(source, Clip) else source, stall_s))
 
     def classify(
         self, clip: Clip | str | PathLike[str], on_frame: Callable[[Step], object] | None = None
@@ -134,16 +153,19 @@ class ViewClassifier(LoadedModel):
         self.monitor.add(result)
         return replace(result, drift=self.drift is not None)
 
-    def _watched(self, steps: Generator[Step, None, None]) -> Generator[FrameResult, None, None]:
-        result, noted_s = None, 0.0
-        with closing(steps):
+    def steps(
+        self, frames: Iterable[AnyFrame], color: Color = "rgb", fps: float = ASSUMED_FPS
+    ) -> Generator[Step, None, None]:
+        """As `stream`, with all that lies behind each result."""
+        result, noted_s, noted = None, math.nan, False
+        with closing(self._steps(frames, color, fps)) as steps:
             for step in steps:
-                result = step.result
+                noted_s, result = noted_s if result else step.result.time_s, step.result
                 if abs(result.time_s - noted_s) >= _SCAN_S:
                     self.monitor.add(result)
-                    noted_s = result.time_s
-                yield result
-        if result and not noted_s:
+                    noted_s, noted = result.time_s, True
+                yield step
+        if result and not noted:
             self.monitor.add(result)
 
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
@@ -159,7 +181,7 @@ class ViewClassifier(LoadedModel):
                 yield self._decide(item, smoother, source)
 
     def _as_frame(self, item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
-        # Only `classify` shows a frame to the caller, and its frames are in files, so on the host.
+        # A picture on a GPU can be cropped and resized, which is all that is done to it here.
         grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
         return replace(item, image=grey) if isinstance(item, Frame) else Frame(grey, index, time_s)
 
@@ -167,18 +189,18 @@ class ViewClassifier(LoadedModel):
         started = time.perf_counter() - located.elapsed_s
         prepared = prepare_area(located.frame.image, self.manifest.preprocessing.size_px, located.area)
         outputs = (self.engine.infer_on_one_lane if one_lane else self.engine.infer)(prepared.pixels[None])
-        reading = self._read(outputs["distances"][0], prepared.blank)
-        return _Measured(located.frame, located.area, reading, outputs, time.perf_counter() - started)
+        reading = self._read(outputs["distances"][0], prepared)
+        return _Measured(located.frame, prepared, reading, outputs, time.perf_counter() - started)
 
-    def _read(self, distances: Floats, blank: bool) -> Reading:
+    def _read(self, distances: Floats, prepared: Prepared) -> Reading:
         if not np.isfinite(distances).all():
             return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
         nearest = int(distances.argmin())
         score = float(distances[nearest])
         shares = probabilities(distances, self.manifest.scorer.temperature).tolist()
         reason: Reason | None = None
-        if blank or score > self.thresholds[self.classes[nearest]]:
-            reason = "blank" if blank else "unknown_view"
+        if prepared.blank or score > self.thresholds[self.classes[nearest]]:
+            reason = "blank" if prepared.blank or prepared.area.outline is None else "unknown_view"
         elif len(shares) > 1 and shares[nearest] < LEAST_ODDS * sorted(shares)[-2]:
             reason = "unsure"
         return Reading(nearest, score, shares, reason)
@@ -206,7 +228,7 @@ class ViewClassifier(LoadedModel):
             threshold=self.thresholds[best_view],
             second_view=second_view,
         )
-        return Step(result, frame, measured.area, raw, measured.outputs)
+        return Step(result, frame, measured.prepared.area, raw, measured.prepared.pixels, measured.outputs)
 
 
 def _locate(frame: Frame, tracker: AreaTracker | None) -> _Located:

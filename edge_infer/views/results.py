@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "incomplete"]
+Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "incomplete", "no_signal"]
+_WORDS: dict[Reason | None, str] = {"unsure": "unsure", "no_signal": "no signal"}
+
+
+class _Decision:
+    view: str | None
+    reason: Reason | None
+
+    @property
+    def word(self) -> str:
+        """What to show: the view, "unknown", "unsure" or "no signal"."""
+        return self.view or _WORDS.get(self.reason, "unknown")
 
 
 @dataclass(frozen=True)
-class FrameResult:
+class FrameResult(_Decision):
     """One frame's decision. From `stream`, all but `raw_score` are steadied over the frames before it."""
 
     source: str | None
@@ -26,6 +37,15 @@ class FrameResult:
 
 
 @dataclass(frozen=True)
+class LiveResult(FrameResult):
+    """A live frame's decision. With the reason "no_signal" there is no new frame, and the last view is withdrawn."""
+
+    age_ms: float = 0.0  # from the frame's arrival to its decision
+    dropped: int = 0  # frames that were passed over since the last result
+    frozen: bool = False  # the scan has not moved for a second
+
+
+@dataclass(frozen=True)
 class Segment:
     """A run of frames with one label. `end_frame` is the last of them, and `end_s` is its time."""
 
@@ -37,7 +57,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class ClipResult:
+class ClipResult(_Decision):
     """The verdict on a clip or a still."""
 
     source: str

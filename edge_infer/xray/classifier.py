@@ -46,6 +46,12 @@ class _Input:
     reason: Reason | None
 
 
+def open_enrolled(path: str | PathLike[str] | None) -> ModelFolder:
+    if not (model := ModelFolder.open(path, "xray")).manifest.classes:
+        raise ModelError(f"{model.folder}: has no classes yet; give it some with `edge-infer enroll`")
+    return model
+
+
 class XrayClassifier(LoadedModel):
     """Gives a chest X-ray one of the enrolled classes, or rejects the picture. One instance can serve many threads."""
 
@@ -58,9 +64,7 @@ class XrayClassifier(LoadedModel):
         cls, path: str | PathLike[str] | None, backend: str = "auto", *, threads: int | None = None
     ) -> "XrayClassifier":
         """Load a model folder from `enroll`. `threads` defaults to the usable cores, up to 8."""
-        model = ModelFolder.open(path, "xray")
-        if not model.manifest.classes:
-            raise ModelError(f"{model.folder}: has no classes yet; give it some with `edge-infer enroll`")
+        model = open_enrolled(path)
         return cls(model.manifest, load_backend(model.network(), backend, threads), threads)
 
     def predict(self, film: AnyFilm, color: Color = "rgb") -> XrayResult:

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from edge_infer import ViewClassifier, cache
+from edge_infer.archive import Job
 from edge_infer.backends import Network, engines, load_backend, tensorrt
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
-from edge_infer.cli.loading import describe_backend, load_classifier
+from edge_infer.cli.loading import describe_backend, load_job
 from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.export import build
 from edge_infer.export.stand_in import write_stand_in
@@ -139,16 +140,16 @@ def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, reques
 def test_only_the_command_builds_a_missing_or_damaged_engine(library, stand_in, without_triton, capsys):
     with pytest.raises(EngineMissingError, match=f"has not been built; run: edge-infer build {stand_in}"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert f"edge-infer build {stand_in}" in describe_backend(load_classifier(ViewClassifier, stand_in, "auto", None))
+    assert f"edge-infer build {stand_in}" in describe_backend(load_job(Job(ModelFolder.read(stand_in), "auto")))
     assert not cache.cache_folder().exists()
 
-    assert load_classifier(ViewClassifier, stand_in, "tensorrt", None).backend == "tensorrt"
+    assert load_job(Job(ModelFolder.read(stand_in), "tensorrt")).backend == "tensorrt"
     assert "one is built first" in capsys.readouterr().err
     (engine,) = engines.engine_cache().glob("*.engine")
     engine.write_bytes(engine.read_bytes()[:-1])
     with pytest.raises(EngineMissingError, match="damaged, or were built for another set-up"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert load_classifier(ViewClassifier, stand_in, "tensorrt", None).backend == "tensorrt"
+    assert load_job(Job(ModelFolder.read(stand_in), "tensorrt")).backend == "tensorrt"
     library.api.loads = False
     with pytest.raises(EngineMissingError, match="stale"):
         ViewClassifier.load(stand_in, "tensorrt")

@@ -75,7 +75,7 @@ def test_a_value_past_float16_gives_no_finite_wrong_feature_and_spoils_no_later_
 def test_two_models_on_many_threads_give_the_same_bits_every_time():
     pictures = hard_pictures(48)
     models = [CpuBackbone(small_backbone(48, EVERY_KIND[:count]), 3) for count in (4, 7)]
-    expected = [model(pictures, alone=True) for model in models]
+    expected = [CpuBackbone(small_backbone(48, EVERY_KIND[:count]), 1)(pictures) for count in (4, 7)]
 
     def check(turn):
         chosen = np.s_[turn % 5 :] if turn % 3 else np.s_[4:]

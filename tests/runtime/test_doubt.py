@@ -27,6 +27,9 @@ class Fixed:
 
     infer_on_one_lane = infer
 
+    def close(self):
+        pass
+
 
 def classifier(model_path, distances, **settings):
     folder = ModelFolder.read(model_path)

@@ -12,6 +12,7 @@ from edge_infer import atomic
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample, read_samples
+from edge_infer.training import team
 from edge_infer.training.evaluation.outcomes import Observed, Outcomes
 from edge_infer.training.evaluation.views import Evaluation, evaluate_checkpoint, summarise
 from edge_infer.training.recipe import Recipe
@@ -38,6 +39,8 @@ def cross_validate(
     out, recipe = Path(out), recipe or Recipe()
     if not 2 <= folds <= _MOST_FOLDS:
         raise UsageError(f"folds is {folds}; expected 2 to {_MOST_FOLDS}")
+    if team.size() > 1:
+        raise UsageError("cross-validation runs in one process; start it without torchrun")
     names = [f"fold-{number + 1}" for number in range(folds)]
     atomic.check_replaceable(out, [*names, f"{REPORT}.json", f"{REPORT}.html"], force=True)
     samples = read_samples(Path(data), progress)

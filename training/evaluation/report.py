@@ -22,7 +22,7 @@ def report_page(figures: dict[str, Any], observed: Observed, model: ModelFolder)
     tables = [page.heading(title) + page.table(rows) for title, rows in view_tables(figures).items()]
     about = (
         f"The model knows {', '.join(figures['views'])}, and every other label counts as an unknown view. Frames are "
-        "unsmoothed, and clips are judged as `run` judges them. In brackets: 95% intervals from resampling patients."
+        "unsmoothed, and clips are judged as in a run. In brackets: 95% intervals from resampling patients."
     )
     charts = [_densities(observed, known, model), _roc(observed, known), _projection(observed, model)]
     return page.page("View rejection", [page.paragraph(about), tables[0], page.heading("Scores"), *charts, *tables[1:]])

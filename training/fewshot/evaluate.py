@@ -15,13 +15,13 @@ from edge_infer.cache import short_hash
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample
+from edge_infer.training import team
 from edge_infer.training.checkpoint import BEST_WEIGHTS, DESCRIPTION, FewShotCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features
 from edge_infer.training.fewshot.train import train_fewshot
 from edge_infer.training.intervals import with_interval
-from edge_infer.training.loop import pick_device
 
 BASELINES: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet"},
@@ -103,7 +103,7 @@ def _choose(
 ) -> Any:
     """For each query (episodes, ways, queries), a film of the class that it was given."""
     network = checkpoint.best_network(folder)[0]
-    backbone = network.encoder.backbone.to(pick_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone = network.encoder.backbone.to(team.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     embeddings = network.embed(film_features(backbone, samples, checkpoint.recipe.size_px, progress))
     chosen = [
         episode[network.choose(embeddings[:, episode[:, :shots]], embeddings[:, episode[:, shots:].ravel()]).numpy(), 0]

@@ -12,12 +12,13 @@ from edge_infer.arrays import Integers
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample
+from edge_infer.training import team
 from edge_infer.training.checkpoint import FewShotCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features, load_pixels
 from edge_infer.training.fewshot.network import FewShotNetwork
-from edge_infer.training.loop import Loop, mixed_precision, pick_device
+from edge_infer.training.loop import Loop, mixed_precision
 from edge_infer.training.recipe import FewShotRecipe
 from edge_infer.training.run import Run, describe_splits
 
@@ -47,7 +48,7 @@ def train_fewshot(
     if run.has_finished(checkpoint, progress):
         return checkpoint
 
-    task = _FewShotTask(training, validation, checkpoint, device := pick_device(), progress)
+    task = _FewShotTask(training, validation, checkpoint, device := team.device(), progress)
     torch.manual_seed(recipe.seed)
     network = checkpoint.new_network(pretrained=recipe.pretrained and not run.resuming and not recipe.start_from)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

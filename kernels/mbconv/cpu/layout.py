@@ -21,6 +21,7 @@ _DEEPEST = 2**14
 INTO = -math.log2(math.e)
 LINE = 8  # int64 values in a cache line
 _STRIP_BYTES = 256 * 1024  # of expanded rows, which must stay in a core's own cache
+_STRIP_MULTIPLE = 2  # not the count of threads: strips decide the order of sums, and so the last bits
 _GROUP_BYTES = 96 * 1024  # of gated pixels, likewise
 
 # A block's sizes, and where its arrays start. Counts of channels are padded to whole vectors.
@@ -91,7 +92,7 @@ class Layout:
         # The stem is the first block's expansion, of operands that are gathered from each pixel's neighbours.
         first = Dense(stem.weights.reshape(stem.side**2, -1) * np.float32(unit), stem.biases)
         narrow = _round_up(stem.side**2, PACK)
-        steps = [self._shape(stem, backbone.size_px) | {"groups": self._parts(size**2, 1024), "outputs": narrow}]
+        steps = [self._shape(stem, backbone.size_px) | {"groups": _parts(size**2, 1024, workers), "outputs": narrow}]
         self._count(steps[0], 0)
         for block, size, _ in backbone.sized_blocks():
             steps.append(self._block(block, first if len(steps) == 1 else block.expand, size, steps[-1]["outputs"]))
@@ -144,8 +145,8 @@ class Layout:
         taps = np.vstack([spatial.biases * INTO, spatial.weights.reshape(spatial.side**2, -1)])
         step |= {
             **{"narrow": narrow, "wide": wide, "squeezed": squeezed, "outputs": outputs, "residual": block.residual},
-            "strips": self._parts(after**2, fitting * after) if fitting < after else 1,
-            "groups": self._parts(after**2, _GROUP_BYTES // (wide * 4 // PACK)),
+            "strips": _parts(after**2, fitting * after, _STRIP_MULTIPLE) if fitting < after else 1,
+            "groups": _parts(after**2, _GROUP_BYTES // (wide * 4 // PACK), self._workers),
             "taps": floats.add(_by_vector(taps)),
             "squeeze": gates.add(_halved(_padded(block.squeeze.weights, wide, squeezed))),
             "squeeze_biases": floats.add(_padded(block.squeeze.biases * INTO, squeezed)),
@@ -165,11 +166,6 @@ class Layout:
     def _shape(self, spatial: Spatial, size: int) -> dict[str, int]:
         sizes = {"size": size, "size_after": spatial.size_after(size), "pitch": spatial.before + size + spatial.after}
         return sizes | {"side": spatial.side, "stride": spatial.stride, "before": spatial.before}
-
-    def _parts(self, pixels: int, most: int) -> int:
-        """A count of runs of whole tiles, with at most `most` pixels each, that the workers can share evenly."""
-        tiles = math.ceil(pixels / ROWS)
-        return min(tiles, _round_up(math.ceil(tiles / max(1, most // ROWS)), self._workers))
 
     def _expansion(self, layer: Dense) -> dict[str, int]:
         return dict(zip(("expand", "expand_scales", "depth"), self._product(layer, INTO, INTO), strict=True))
@@ -205,6 +201,12 @@ class _Arena:
             start, part = self._parts.popitem()
             whole[start : start + part.size] = part.ravel()
         return whole
+
+
+def _parts(pixels: int, most: int, multiple: int) -> int:
+    """A count of runs of whole tiles, with at most `most` pixels each."""
+    tiles = math.ceil(pixels / ROWS)
+    return min(tiles, _round_up(math.ceil(tiles / max(1, most // ROWS)), multiple))
 
 
 def _aligned(size: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -75,6 +75,9 @@ class CpuBackbone:
             self._one(pixels[at], features[at], threads)
         return features
 
+    def close(self) -> None:
+        self._helpers.shutdown()
+
     def _one(self, pixels: NDArray[Any], features: NDArray[Any], workers: int) -> None:
         try:
             space = self._idle[workers].pop()

@@ -1,0 +1,83 @@
+"""Decides on a feed's frames as they come. When they stop, the last view is withdrawn."""
+
+import math
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from edge_infer.arrays import Picture
+from edge_infer.errors import UsageError
+from edge_infer.live.feed import Arrival, Feed
+from edge_infer.sources import Frame
+from edge_infer.views.results import LiveResult
+
+if TYPE_CHECKING:
+    from edge_infer.views.classifier import ViewClassifier
+
+STALL_S = 0.5
+_FROZEN_AFTER_S = 1.0
+_STILL_LEVELS = 0.75  # mean change of a thumbnail. A grabber's noise stays below it.
+
+
+class LiveStep(NamedTuple):
+    result: LiveResult
+    frame: Frame | None  # None when there is no signal
+    run: int
+
+
+def check_stall(stall_s: float) -> None:
+    if not 0 < stall_s < 3600:
+        raise UsageError(f"stall_s is {stall_s}; expected a positive number of seconds")
+
+
+def follow(model: "ViewClassifier", feed: Feed, source: str | None, stall_s: float) -> Generator[LiveStep, None, None]:
+    """A step for each frame that is taken, and one with the reason "no_signal" whenever a run of them ends."""
+    while first := feed.take(None):
+        taken, stillness = [first], _Stillness()
+        with closing(model.steps(_frames(feed, taken, stall_s))) as steps:
+            for step in steps:
+                arrival = taken[0]
+                frozen = stillness.update(step.pixels, step.frame)
+                age_ms = round(1000 * (time.monotonic() - arrival.arrived_s), 3)
+                fields: dict[str, Any] = vars(step.result) | {"source": source}
+                result = LiveResult(**fields, age_ms=age_ms, dropped=arrival.dropped, frozen=frozen)
+                yield LiveStep(result, step.frame, first.run)
+        if not feed.ended or feed.failure:
+            yield LiveStep(_no_signal(result, time.monotonic() - arrival.arrived_s), None, first.run)
+    if feed.failure:
+        raise feed.failure
+
+
+def _frames(feed: Feed, taken: list[Arrival], stall_s: float) -> Iterator[Frame]:
+    """From the one arrival in `taken` to the end of its run, with `taken` always holding the latest."""
+    arrival: Arrival | None = taken[0]
+    while arrival:
+        taken[0] = arrival
+        yield arrival.frame
+        arrival = feed.take(arrival.arrived_s + stall_s - time.monotonic(), arrival.run)
+
+
+def _no_signal(last: LiveResult, silent_s: float) -> LiveResult:
+    rejected = replace(last, view=None, accepted=False, reason="no_signal", second_view=None, confidence=0.0)
+    timed = replace(rejected, time_s=round(last.time_s + silent_s, 6), age_ms=round(1000 * silent_s, 3), latency_ms=0.0)
+    return replace(timed, score=math.inf, raw_score=math.inf, dropped=0, frozen=False)
+
+
+class _Stillness:
+    """Watches the scan alone, since a clock ticks on beside a frozen one."""
+
+    def __init__(self) -> None:
+        self._thumbnail: Picture = np.zeros((24, 24), np.uint8)
+        self._moved_at_s = math.nan
+
+    def update(self, pixels: Picture, frame: Frame) -> bool:
+        thumbnail = cv2.resize(cv2.resize(pixels, (96, 96)), (24, 24), interpolation=cv2.INTER_AREA)
+        moved = cv2.norm(thumbnail, self._thumbnail, cv2.NORM_L1) > _STILL_LEVELS * thumbnail.size
+        if moved or not frame.time_s >= self._moved_at_s:
+            self._thumbnail, self._moved_at_s = thumbnail, frame.time_s
+        return frame.time_s - self._moved_at_s >= _FROZEN_AFTER_S
