@@ -1,5 +1,6 @@
 """The two ways in which a frame is made small, on the CPU, or on the GPU if that is where it lies."""
 
+import math
 from typing import TypeAlias
 
 import cv2
@@ -29,6 +30,11 @@ def squash(image: Grey, size_px: int) -> Picture:
     while max(height, width) >= 1.6 * size_px:
         height, width = (side // 2 if side >= 1.6 * size_px else side for side in (height, width))
         shapes.append((height, width))
+    # Less a few rows and columns, every halving is exact, which OpenCV does five times as fast.
+    down, across = (
+        side * 2 ** int(math.log2(whole / side)) for side, whole in zip((height, width), image.shape, strict=True)
+    )
+    image = image[:down, :across]
     shapes.append((size_px, size_px))
     if not isinstance(image, np.ndarray):
         with gpu_errors():

@@ -76,7 +76,8 @@ class Fitter:
         # Some redrawings ruin a scan, and a threshold that made room for those would let unknown views through.
         held_out, scores = calibration.features.rows(calibration.original), distances[calibration.original].min(axis=1)
         threshold, method = fit_threshold(fitted, held_out, scores, self.rate, self.scorer, training.original)
-        temperature = fit_temperature(distances, calibration.features.targets)
+        near = calibration.original | (distances.min(axis=1) <= threshold)  # confidence matters only for those
+        temperature = fit_temperature(distances[near], calibration.features.targets[near])
         settings = Scorer(threshold, temperature, self.scorer, floor=min(0.0, 2 * float(scores.min())))
         manifest = first_manifest(self.trained, classes, settings, method, self.rate, fitted, held_out, precision)
         quantiles, probes = score_percentiles(scores, held_out.patients), draw_probes(recipe.size_px)

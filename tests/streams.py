@@ -10,6 +10,8 @@ from itertools import count
 import av
 import numpy as np
 
+_LIVE = {"tune": "zerolatency", "preset": "ultrafast", "g": "15"}
+
 
 class StreamServer:
     """Sends `picture(n)` as frame n of each connection. `sent_s` holds the time at which each frame left."""
@@ -42,7 +44,7 @@ class StreamServer:
     def _send(self, wire):
         picture, fps, kind, codec, pix_fmt, frames = self._settings
         with av.open(wire, "w", kind, options={"flush_packets": "1"}) as container:
-            stream = container.add_stream(codec, fps, {"tune": "zerolatency", "preset": "ultrafast", "g": "15"})
+            stream = container.add_stream(codec, fps, _LIVE if codec == "libx264" else {})
             settings = stream.codec_context
             settings.height, settings.width = picture(0).shape
             settings.pix_fmt, settings.bit_rate, settings.thread_count = pix_fmt, 8_000_000, 1

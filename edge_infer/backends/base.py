@@ -73,6 +73,9 @@ class Backend(ABC):
         """As `infer`, on a share of the device. With every lane busy, more frames are done in a second."""
         return self.infer(pixels)
 
+    def expect(self) -> None:  # noqa: B027
+        """A hint that `infer` is about to be called for one picture."""
+
     def close(self) -> None:  # noqa: B027
         """End any threads of its own."""
 

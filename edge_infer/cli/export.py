@@ -15,10 +15,10 @@ _MEASURES = {
     "right_view": "right view",
     "frames_rejected": "frames rejected",
     "frames_rejected_with_augmentation": "frames rejected, with scanner augmentation",
-    "smoothed_frames_rejected": "frames rejected after smoothing",
+    "smoothed_frames_rejected": "frames rejected or unsure, after smoothing",
     "films_rejected": "films rejected",
     "films_rejected_when_redrawn": "films rejected, with redrawn ones",
-    "clips_rejected": "files rejected",
+    "clips_rejected": "files rejected or unsure",
     "unknown_clips_rejected": "files of unknown views rejected",
 }
 

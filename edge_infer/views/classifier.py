@@ -187,6 +187,8 @@ class ViewClassifier(LoadedModel):
 
     def _measure(self, located: _Located, one_lane: bool = False) -> _Measured:
         started = time.perf_counter() - located.elapsed_s
+        if not one_lane:
+            self.engine.expect()
         prepared = prepare_area(located.frame.image, self.manifest.preprocessing.size_px, located.area)
         outputs = (self.engine.infer_on_one_lane if one_lane else self.engine.infer)(prepared.pixels[None])
         reading = self._read(outputs["distances"][0], prepared)

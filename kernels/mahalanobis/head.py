@@ -60,39 +60,39 @@ class MahalanobisHead(Head):
             if np.triu(matrix, 1).any() or not matrix.diagonal().all():
                 raise ValueError("whitening is not lower triangular and invertible; pass inv(cholesky(covariance))")
         self.outputs = {"distances": classes}
-        self._normalise, self._dtype = normalise, weight_type(dtype)
+        self.normalise, self._dtype = normalise, weight_type(dtype)
         # A power of two moves from the matrix to the features, so that float16 holds both at any scale of features.
         self._gain = gain = 2.0 ** round(float(np.log2(max(np.abs(matrix).max() for _, matrix in parts))))
-        self._gaussians = [
+        self.gaussians = [
             _Gaussian(centres, (matrix / gain).astype(self._dtype).astype(np.float32) * gain)
             for centres, matrix in parts
         ]
 
     def reference(self, features: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
-        rows = unit_rows(features) if self._normalise else features
-        distances, *background = (squared_distances(rows, part.means, part.whitening) for part in self._gaussians)
+        rows = unit_rows(features) if self.normalise else features
+        distances, *background = (squared_distances(rows, part.means, part.whitening) for part in self.gaussians)
         return {"distances": distances - background[0] if background else distances}
 
     def add_operators(self, graph: GraphBuilder, features: str) -> dict[str, str]:
-        rows = add_unit_rows(graph, features) if self._normalise else features
+        rows = add_unit_rows(graph, features) if self.normalise else features
         distances, *background = (
-            add_distances(graph, rows, part.centre, part.whitening, part.whitened_means) for part in self._gaussians
+            add_distances(graph, rows, part.centre, part.whitening, part.whitened_means) for part in self.gaussians
         )
         return {"distances": graph.apply("Sub", distances, background[0]) if background else distances}
 
     def plan(self, features: Buffer, target: Target) -> Plan:
         from edge_infer.kernels.mahalanobis.triton_kernels import plan
 
-        return plan(features, self._weights, self._normalise, target)
+        return plan(features, self._weights, self.normalise, target)
 
     @cached_property
     def _weights(self) -> "Weights":
         from edge_infer.kernels.mahalanobis.triton_kernels import Weights
 
         return Weights.pack(
-            np.stack([part.whitening / self._gain for part in self._gaussians]).astype(self._dtype),
-            np.stack([part.centre * self._gain for part in self._gaussians]),
-            np.stack(np.broadcast_arrays(*(part.whitened_means for part in self._gaussians))),
+            np.stack([part.whitening / self._gain for part in self.gaussians]).astype(self._dtype),
+            np.stack([part.centre * self._gain for part in self.gaussians]),
+            np.stack(np.broadcast_arrays(*(part.whitened_means for part in self.gaussians))),
             self._gain,
         )
 

@@ -78,11 +78,22 @@ def test_two_models_on_many_threads_give_the_same_bits_every_time():
     expected = [CpuBackbone(small_backbone(48, EVERY_KIND[:count]), 1)(pictures) for count in (4, 7)]
 
     def check(turn):
+        for _ in range(turn % 3):
+            models[turn % 2].expect()
         chosen = np.s_[turn % 5 :] if turn % 3 else np.s_[4:]
         return np.array_equal(models[turn % 2](pictures[chosen]), expected[turn % 2][chosen])
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(check, range(200)))
+
+
+@pytest.mark.parametrize(("width", "normalise"), [(5, False), (70, True), (128, False)])
+def test_whitening(width, normalise):
+    backbone, pictures, rng = small_backbone(12, width=width), hard_pictures(12), np.random.default_rng(0)
+    whitening = layout.Whitening(np.tril(rng.normal(size=(width, width))), rng.normal(0, 0.1, width), normalise)
+    rows = CpuBackbone(backbone, 2)(pictures).astype(float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) if normalise else 1
+    assert error(CpuBackbone(backbone, 2, whitening)(pictures), (rows - whitening.centre) @ whitening.matrix.T) < 1e-5
 
 
 def test_wrong_shapes_are_refused_before_any_kernel_runs():

@@ -144,18 +144,22 @@ def test_with_no_ray_the_extra_is_named(archive):
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 @pytest.mark.parametrize("name", ["demo", "run", "enroll", "calibrate", "bench", "control"])
-def test_no_network(name, archive, support, model_path, tmp_path):
+def test_no_network(name, archive, support, model_path, chest_base, tmp_path):
     (site := tmp_path / "site" / "four").mkdir(parents=True)
     Image.fromarray(scan()).save(site / "a.png")
     line = {
         "demo": command("demo"),
         "run": command("run", archive / "study 2", "--report", "report.html"),
-        "enroll": command("enroll", "--support", support, "--out", "model"),
+        "enroll": command("enroll", "--support", support, "--model", chest_base, "--out", "model"),
         "calibrate": command("calibrate", "--data", site.parent, "--model", model_path, "--out", "model"),
         "bench": command("bench", "--frames", 2),
-        "control": [sys.executable, "-c", "import socket; socket.socket()"],
+        "control": [
+            sys.executable,
+            "-c",
+            "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())",
+        ],
     }[name]
     environment = {key: value for key, value in os.environ.items() if key not in ("CI", "ORT_DISABLE_TELEMETRY")}
     trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=%network", "-o", "trace"]
     subprocess.run([*trace, *line], cwd=tmp_path, env=environment, check=True, capture_output=True)
-    assert bool(re.search("AF_INET", Path(tmp_path, "trace").read_text())) == (name == "control")
+    assert bool(re.search("(connect|send).*AF_INET", Path(tmp_path, "trace").read_text())) == (name == "control")

@@ -27,8 +27,7 @@ class Fixed:
 
     infer_on_one_lane = infer
 
-    def close(self):
-        pass
+    close = expect = staticmethod(lambda: None)
 
 
 def classifier(model_path, distances, **settings):

@@ -100,6 +100,8 @@ def test_the_starters_give_what_onnx_runtime_gives(task):
     ours, theirs = (load_backend(network, name, 2).infer(pictures) for name in ("native", "onnxruntime"))
     assert error(ours["embedding"], theirs["embedding"]) < 0.01
     np.testing.assert_allclose(ours["distances"], theirs["distances"], rtol=0.02)
+    with_its_own_whitening = load_backend(model.network(), "native", 2).infer(pictures)
+    np.testing.assert_allclose(with_its_own_whitening["distances"], ours["distances"], rtol=1e-4)
 
 
 def test_a_frame_allocates_no_map():

@@ -241,3 +241,28 @@ def pool(step: Any, vector: int, weights: Weights, maps: Maps) -> None:
             if pixel + row < pixels:
                 mean = mean + sums[row]
     store(maps.features, vector * LANES, mean * splat(1 / (INTO * pixels)))
+
+
+@kernel
+def centre(step: Any, weights: Weights, maps: Maps, scratch: Scratch) -> None:
+    """Each thread centres the features for itself, where it keeps a block's gate."""
+    squares = splat(0.0)
+    for channel in range(0, step.wide, LANES):
+        squares = squares + load(maps.features, channel) * load(maps.features, channel)
+    scale = splat(np.float32(1) / np.sqrt(total(squares)) if step.normalise else np.float32(1))
+    for channel in range(0, step.wide, LANES):
+        offset = load(maps.features, channel) * scale + load(weights.floats, step.centre + channel) * splat(-1.0)
+        store(scratch.gate, channel, offset)
+
+
+@kernel
+def whiten(step: Any, task: int, weights: Weights, maps: Maps, scratch: Scratch) -> None:
+    """Two vectors of outputs, one from each end of the triangle, in float32."""
+    last = step.wide // LANES - 1 - task
+    for vector in range(task, last + 1, max(1, last - task)):
+        sums, panel = tile(splat(0.0)), step.whitening + vector * (vector + 1) // 2 * LANES * LANES
+        for k in range(0, (vector + 1) * LANES, 4):
+            for row in range(4):
+                factor = splat(scratch.gate[np.uint64(k + row)])
+                sums[row] = sums[row] + factor * load(weights.floats, panel + (k + row) * LANES)
+        store(maps.whitened, vector * LANES, (sums[0] + sums[1]) + (sums[2] + sums[3]))

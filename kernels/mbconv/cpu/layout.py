@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from edge_infer.kernels.head import check_shape
 from edge_infer.kernels.mbconv.cpu.targets import TARGET
 from edge_infer.kernels.mbconv.description import Backbone, Block, Dense, Spatial
 
@@ -36,10 +37,19 @@ STEP = np.dtype(
             ("expand_scales", "taps", "squeeze_biases", "excite_biases", "project_scales"),  # in `floats`
             ("squeeze", "excite"),  # in `gates`
             ("slots", "corners"),  # in `places`
+            ("whitening", "centre", "normalise"),  # the first two in `floats`
         )
         for name in names
     ]
 )
+
+
+class Whitening(NamedTuple):
+    """A lower triangular product with the centred features. It reads megabytes, so it is worth every thread."""
+
+    matrix: NDArray[Any]  # (width, width)
+    centre: NDArray[Any]
+    normalise: bool  # the features are first scaled to length 1
 
 
 class Weights(NamedTuple):
@@ -63,7 +73,8 @@ class Maps(NamedTuple):
     wide: NDArray[Any]  # (pixel, wide) after the depthwise filter
     squeezes: NDArray[Any]  # (task, squeezed) each task's part of the squeeze
     features: NDArray[Any]
-    claims: NDArray[Any]  # the count of finished tasks, and for each task the last picture that claimed it
+    whitened: NDArray[Any]
+    claims: NDArray[Any]  # how far the work has got, and then for each task the last picture that claimed it
 
 
 class Scratch(NamedTuple):
@@ -73,12 +84,13 @@ class Scratch(NamedTuple):
     sums: NDArray[Any]
     gate: NDArray[Any]
     operands: NDArray[Any]
+    picture: NDArray[Any]  # the last that it was used for
 
 
 class Layout:
     """A backbone, packed for `workers` threads to share each picture."""
 
-    def __init__(self, backbone: Backbone, workers: int) -> None:
+    def __init__(self, backbone: Backbone, workers: int, whitening: Whitening | None = None) -> None:
         self._workers, self._tasks = workers, 0
         self._arenas = {
             "products": _Arena(TARGET.operand),
@@ -98,6 +110,7 @@ class Layout:
             steps.append(self._block(block, first if len(steps) == 1 else block.expand, size, steps[-1]["outputs"]))
         top = {"size": steps[-1]["size_after"], "narrow": steps[-1]["outputs"], "strips": 1}
         steps.append(top | self._expansion(backbone.top) | {"wide": _round_up(backbone.top.outputs, LANES)})
+        steps[-1] |= self._whitening(whitening, backbone.top.outputs) if whitening else {}
         self._count(steps[-1], steps[-1]["wide"] // LANES)
         table = np.array([tuple(step.get(name, 0) for name in STEP.names or ()) for step in steps], STEP)
         arenas = {name: arena.joined() for name, arena in self._arenas.items()}
@@ -114,6 +127,7 @@ class Layout:
             wide=_aligned((pixels * steps["wide"]).max(), TARGET.wide),
             squeezes=_aligned((steps["strips"] * steps["wide"] // LANES * steps["squeezed"]).max(), np.float32),
             features=_aligned(steps[-1]["wide"], np.float32),
+            whitened=_aligned(steps[-1]["wide"], np.float32),
             claims=_aligned(LINE * (1 + self._tasks), np.int64),
         )
 
@@ -126,8 +140,9 @@ class Layout:
         return Scratch(
             rows=_aligned((rows * steps["pitch"]).max() * LANES, np.float32),
             sums=_aligned(max(steps["squeezed"].max(), LANES), np.float32),
-            gate=_aligned(steps["wide"].max(), np.float32),
+            gate=_aligned(self.weights.steps["wide"].max(), np.float32),
             operands=_aligned((pixels * steps["wide"]).max(), TARGET.operand),
+            picture=_aligned(LINE, np.int64),
         )
 
     def _block(self, block: Block, expand: Dense | None, size: int, narrow: int) -> dict[str, int]:
@@ -158,6 +173,16 @@ class Layout:
         step["project"], step["project_scales"], step["wide_depth"] = self._product(block.project, 1 / INTO, 1)
         self._count(step, step["strips"] * wide // LANES)
         return step
+
+    def _whitening(self, whitening: Whitening, width: int) -> dict[str, int]:
+        """For each vector of outputs, its rows up to the diagonal. A task takes a short one and a long one."""
+        check_shape("the whitening", whitening.matrix, width, width)
+        check_shape("the centre", whitening.centre, width)
+        floats, wide = self._arenas["floats"], _round_up(width, LANES)
+        matrix = _padded(whitening.matrix, wide, wide)
+        panels = np.concatenate([matrix[end - LANES : end, :end].T for end in range(LANES, wide + 1, LANES)])
+        starts = {"whitening": floats.add(panels), "centre": floats.add(_padded(whitening.centre, wide))}
+        return starts | {"normalise": whitening.normalise, "groups": math.ceil(wide / LANES / 2)}
 
     def _count(self, step: dict[str, int], filter_tasks: int) -> None:
         step["first_task"] = self._tasks

@@ -1,8 +1,11 @@
 """Runs the fused backbone from Python, on one thread or on several."""
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,11 @@ from numba import typeof
 from numba.core import event
 from numpy.typing import NDArray
 
-from edge_infer.kernels.mbconv.cpu.layout import Layout
+from edge_infer.kernels.mbconv.cpu.layout import Layout, Whitening
 from edge_infer.kernels.mbconv.cpu.schedule import entry_point
 from edge_infer.kernels.mbconv.description import Backbone
+
+_AWAKE_S = 0.001  # helpers wait at least this long for a picture that they were told to expect
 
 
 class _Workspace:
@@ -21,6 +26,7 @@ class _Workspace:
     def __init__(self, layout: Layout, workers: int) -> None:
         self.maps, self.scratches = layout.new_maps(), [layout.new_scratch() for _ in range(workers)]
         self.pictures = 0
+        self.woken_at_s = -math.inf
 
 
 class _OnCompile(event.Listener):  # type: ignore[misc]
@@ -38,10 +44,17 @@ class _OnCompile(event.Listener):  # type: ignore[misc]
 class CpuBackbone:
     """Gives the pooled features, before any classifier or centring. Any thread may call it, and it holds no GIL."""
 
-    def __init__(self, backbone: Backbone, threads: int, on_compile: Callable[[], None] = lambda: None) -> None:
-        """`on_compile` is called first if the kernels are not in the cache."""
+    def __init__(
+        self,
+        backbone: Backbone,
+        threads: int,
+        whitening: Whitening | None = None,
+        on_compile: Callable[[], None] = lambda: None,
+    ) -> None:
+        """With `whitening`, they come whitened. `on_compile` is called first if the kernels are not cached."""
         self._size_px, self.width, self._threads = backbone.size_px, backbone.top.outputs, threads
-        self._layout = Layout(backbone, threads)
+        self._layout = Layout(backbone, threads, whitening)
+        self._whitens = whitening is not None
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="edge-infer")
         # By its number of workers. A workspace is taken out while in use, and one that was interrupted is dropped.
         self._idle: dict[int, deque[_Workspace]] = {
@@ -75,6 +88,13 @@ class CpuBackbone:
             self._one(pixels[at], features[at], threads)
         return features
 
+    def expect(self) -> None:
+        """Wake the helpers for a picture that is about to come. An idle core takes a fifth of a millisecond."""
+        with suppress(IndexError):  # they are at work
+            space = self._idle[self._threads][-1]
+            space.woken_at_s = time.perf_counter()
+            self._call_helpers(space, space.pictures + 1)
+
     def close(self) -> None:
         self._helpers.shutdown()
 
@@ -86,8 +106,15 @@ class CpuBackbone:
         weights, maps = self._layout.weights, space.maps
         space.pictures += 1
         maps.pixels.reshape(pixels.shape)[:] = pixels
-        for worker in range(1, workers):
-            self._helpers.submit(self._run, weights, maps, space.scratches[worker], space.pictures, worker, workers)
+        if time.perf_counter() - space.woken_at_s > _AWAKE_S:
+            self._call_helpers(space, space.pictures)
+        space.woken_at_s = -math.inf
         self._run(weights, maps, space.scratches[0], space.pictures, 0, workers)
-        features[:] = maps.features[: self.width]
+        features[:] = (maps.whitened if self._whitens else maps.features)[: self.width]
         self._idle[workers].append(space)
+
+    def _call_helpers(self, space: _Workspace, picture: int) -> None:
+        for worker, scratch in enumerate(space.scratches[1:], 1):
+            self._helpers.submit(
+                self._run, self._layout.weights, space.maps, scratch, picture, worker, len(space.scratches)
+            )

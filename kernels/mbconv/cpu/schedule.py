@@ -6,17 +6,21 @@ tasks only grows. So nothing is reset between pictures, and a thread that comes 
 """
 
 import hashlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.caching import FunctionCache
 
 from edge_infer.kernels.mbconv.cpu import kernels
 from edge_infer.kernels.mbconv.cpu.layout import LINE, Maps, Scratch, Weights
 from edge_infer.kernels.mbconv.cpu.vector import LANES, atomic_add, atomic_raise, atomic_read, give_way, pause
 
-_GATHER, _FILTER, _PROJECT, _POOL = range(4)
+_GATHER, _FILTER, _PROJECT, _POOL, _WHITEN = range(5)
+_FINISHED, _BEGUN = 0, 1  # places among the claims
+_EARLY_SPINS = 100_000  # some 2 milliseconds
 _PATIENT_SPINS = 2_000  # some 40 microseconds, after which the awaited thread may need this core
 
 
@@ -29,11 +33,22 @@ def entry_point() -> Any:
 
     def run(weights: Weights, maps: Maps, scratch: Scratch, picture: int, worker: int, workers: int) -> int:
         last, claims = len(weights.steps) - 1, maps.claims
+        spins = 0
+        if not worker:
+            atomic_raise(claims, _BEGUN, picture)
+        while atomic_read(claims, _BEGUN) < picture:  # a helper that was woken ahead of the picture
+            pause()
+            if (spins := spins + 1) > _EARLY_SPINS:
+                return version
+            if spins % 128 == 0:
+                give_way()
+        if atomic_raise(scratch.picture, 0, picture) >= picture:  # another thread is this worker already
+            return version
         earlier = (picture - 1) * (len(claims) // LINE - 1)
-        for phase in range(1, 2 * last + 1):
+        for phase in range(1, 2 * last + 2):
             step = weights.steps[phase // 2]
             first, count = step.first_task, step.strips * step.wide // LANES
-            kind = _GATHER if phase == 1 else _POOL if phase == 2 * last else _FILTER + phase % 2
+            kind = _GATHER if phase == 1 else (_POOL if phase >= 2 * last else _FILTER) + phase % 2
             if phase % 2:
                 first, count = first + count, step.groups
             done = 0
@@ -52,19 +67,29 @@ def entry_point() -> Any:
                         kernels.project(step, task, weights, maps, scratch)
                     elif kind == _GATHER:
                         kernels.gather(step, task, weights, maps)
-                    else:
+                    elif kind == _POOL:
                         kernels.pool(step, task, weights, maps)
+                    else:
+                        if not done:
+                            kernels.centre(step, weights, maps, scratch)
+                        kernels.whiten(step, task, weights, maps, scratch)
                     done += 1
-            atomic_add(claims, 0, done)
+            atomic_add(claims, _FINISHED, done)
             spins = 0
-            while atomic_read(claims, 0) < earlier + first + count:
+            while atomic_read(claims, _FINISHED) < earlier + first + count:
                 pause()
                 if (spins := spins + 1) > _PATIENT_SPINS:
                     give_way()
         return version
 
-    options = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return njit(cache=True, **options)(run)
-    except RuntimeError:  # no folder can be written, so each process compiles for itself
-        return njit(**options)(run)
+    dispatcher = njit(nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)(run)
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
+        dispatcher._cache = _QuickCache(run)
+    return dispatcher
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """numba's own, less the 0.4 s in which it first imports everything that it could compile. We link to none of it."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return getattr(self, "_load_overload", super().load_overload)(signature, context)
