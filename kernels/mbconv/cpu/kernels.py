@@ -31,6 +31,13 @@ inlined = njit(forceinline=True, **OPTIONS)
 
 
 @inlined
+def _fetch(floats: Any, at: int) -> None:
+    """A whole vector of float32, ahead of its use. The processor's own prefetching is too timid for these."""
+    for line in range(0, LANES, 16):
+        prefetch(floats, at + line)
+
+
+@inlined
 def _multiply(sums: Any, operands: Any, at: int, pitch: int, weights: Any, panel: int, depth: int, turn: int) -> None:
     """ROWS pixels, `pitch` apart, times one vector of outputs. Each turn also fetches a part of the next weights."""
     ahead = panel + depth * LANES + (turn & 3) * depth * (LANES // 4)
@@ -67,6 +74,7 @@ def _to_operands(values: Any, at: int, count: int, pitch: int, gate: Any, operan
         for row in range(ROWS):
             value = _gated(load(values, at + min(row, count - 1) * pitch + channel), gate, channel)
             squares[row] = squares[row] + value * value
+            prefetch(values, at + (2 * ROWS + row) * pitch + channel)
     longest = every = squares[0]
     for row in range(1, ROWS):
         longest, every = maximum(longest, squares[row]), every + squares[row]
@@ -123,18 +131,20 @@ def expand_and_filter(step: Any, task: int, weights: Weights, maps: Maps, scratc
     _pad_rows(step, top, (end - 1) // step.size_after * step.stride + side - step.before, scratch.rows)
     floats, places, rows, origin = weights.floats, weights.places, scratch.rows, (top + step.before - ROWS) * pitch
     taps, reach = step.taps + vector * (1 + side * side) * LANES, (side - 1) * (pitch + LANES)
-    ready, squeeze, last = max(top, 0) * step.size // ROWS, splat(0.0), splat(0.0)
+    made, squeeze, last = max(top, 0) * step.size // ROWS, splat(0.0), splat(0.0)
     for pixel in range(first, end, ROWS):
-        while _place(places, slots + ready * ROWS) <= _place(places, corners + pixel + ROWS - 1) + reach:
+        while _place(places, slots + made * ROWS) <= _place(places, corners + pixel + ROWS - 1) + reach:
             expanded = tile(splat(0.0))
             if step.depth:
-                _expand_tile(expanded, step, vector, ready, weights, maps)
+                _expand_tile(expanded, step, vector, made, weights, maps)
             else:
                 for row in range(ROWS):
-                    expanded[row] = load(maps.trunk, (ready * ROWS + row) * step.narrow + vector * LANES) * splat(INTO)
+                    at = (made * ROWS + row) * step.narrow + vector * LANES
+                    _fetch(maps.trunk, at + 4 * ROWS * step.narrow)
+                    expanded[row] = load(maps.trunk, at) * splat(INTO)
             for row in range(ROWS):
-                store(rows, _place(places, slots + ready * ROWS + row) - origin, expanded[row])
-            ready += 1
+                store(rows, _place(places, slots + made * ROWS + row) - origin, expanded[row])
+            made += 1
         sums = tile(load(floats, taps))
         if side == 3:
             _filter_3(sums, rows, places, corners + pixel, -origin, pitch, floats, taps + LANES)
@@ -142,6 +152,7 @@ def expand_and_filter(step: Any, task: int, weights: Weights, maps: Maps, scratc
             _filter_5(sums, rows, places, corners + pixel, -origin, pitch, floats, taps + LANES)
         activate(sums)
         for row in range(ROWS):
+            prefetch(maps.wide, (pixel + 2 * ROWS + row) * wide + vector * LANES)
             store(maps.wide, (pixel + row) * wide + vector * LANES, sums[row])
         last = sums[ROWS - 1]
         for row in range(1, ROWS):
@@ -200,33 +211,46 @@ def open_gate(step: Any, weights: Weights, maps: Maps, scratch: Scratch) -> None
         even, odd = load(weights.floats, step.excite_biases + channel), splat(0.0)
         for k in range(0, squeezed, 2):
             at = step.excite + channel * squeezed + k * LANES
+            prefetch(weights.gates, at + 64 * LANES)
+            prefetch(weights.gates, at + 65 * LANES)
             even = even + splat(scratch.sums[k]) * load(weights.gates, at)
             odd = odd + splat(scratch.sums[k + 1]) * load(weights.gates, at + LANES)
         store(scratch.gate, channel, logistic(even + odd))
 
 
 @kernel
-def project(step: Any, group: int, weights: Weights, maps: Maps, scratch: Scratch) -> None:
-    """One group of pixels: gate, project and add the residual, and then ready them for the next expansion."""
+def project(step: Any, task: int, weights: Weights, maps: Maps, scratch: Scratch) -> None:
+    """One group of pixels, and a share of its outputs or all of them: gate, project and add the residual."""
+    group, share = divmod(task, step.shares)
     first, end = _part_of(step, group, step.groups)
-    wide, depth, outputs, trunk = step.wide, step.wide_depth, step.outputs, maps.trunk
+    wide, depth, outputs, trunk, units = step.wide, step.wide_depth, step.outputs, maps.trunk, scratch.units
     for pixel in range(first, end, ROWS):
-        unit = _to_operands(
-            maps.wide, pixel * wide, end - pixel, wide, scratch.gate, scratch.operands, (pixel - first) * wide
+        to = (pixel - first) * wide
+        units[np.uint64(pixel // ROWS)] = _to_operands(
+            maps.wide, pixel * wide, end - pixel, wide, scratch.gate, scratch.operands, to
         )
-        maps.units[np.uint64(pixel // ROWS)] = unit
-    for channel in range(0, outputs, LANES):
+    vectors = outputs // LANES
+    for channel in range(vectors * share // step.shares * LANES, vectors * (share + 1) // step.shares * LANES, LANES):
         for pixel in range(first, end, ROWS):
             sums, panel, number = tile(splat(0.0)), step.project + channel * depth, pixel // ROWS
             _multiply(sums, scratch.operands, (pixel - first) * wide, wide, weights.products, panel, depth, number)
-            _rescale(sums, maps.units[np.uint64(number)], weights.floats, step.project_scales + 2 * channel)
+            _rescale(sums, units[np.uint64(number)], weights.floats, step.project_scales + 2 * channel)
             if step.residual:
                 for row in range(ROWS):
                     sums[row] = sums[row] + load(trunk, (pixel + row) * outputs + channel)
             for row in range(ROWS):
+                _fetch(trunk, (pixel + 3 * ROWS + row) * outputs + channel)
                 store(trunk, (pixel + row) * outputs + channel, sums[row])
+    if step.readies_at_once:
+        ready(step, group, step.groups, maps)
+
+
+@kernel
+def ready(step: Any, part: int, parts: int, maps: Maps) -> None:
+    """Turn a block's output into the operands of the next expansion."""
+    (first, end), outputs = _part_of(step, part, parts), step.outputs
     for pixel in range(first, end, ROWS):
-        unit = _to_operands(trunk, pixel * outputs, end - pixel, outputs, None, maps.operands, pixel * outputs)
+        unit = _to_operands(maps.trunk, pixel * outputs, end - pixel, outputs, None, maps.operands, pixel * outputs)
         maps.units[np.uint64(pixel // ROWS)] = unit
 
 
@@ -263,6 +287,7 @@ def whiten(step: Any, task: int, weights: Weights, maps: Maps, scratch: Scratch)
         sums, panel = tile(splat(0.0)), step.whitening + vector * (vector + 1) // 2 * LANES * LANES
         for k in range(0, (vector + 1) * LANES, 4):
             for row in range(4):
+                _fetch(weights.floats, panel + (k + row + 48) * LANES)
                 factor = splat(scratch.gate[np.uint64(k + row)])
                 sums[row] = sums[row] + factor * load(weights.floats, panel + (k + row) * LANES)
         store(maps.whitened, vector * LANES, (sums[0] + sums[1]) + (sums[2] + sums[3]))

@@ -7,6 +7,7 @@ to at most WEIGHT_LENGTH. No dot product exceeds the product of two lengths, so 
 """
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ STEP = np.dtype(
         for names in (
             ("size", "size_after", "side", "stride", "before", "pitch", "residual"),
             ("depth", "narrow", "wide", "wide_depth", "squeezed", "outputs"),  # a depth is padded only to PACK
-            ("strips", "groups", "first_task"),
+            ("strips", "groups", "shares", "readies_at_once", "readying", "first_task"),
             ("expand", "project"),  # in `products`
             ("expand_scales", "taps", "squeeze_biases", "excite_biases", "project_scales"),  # in `floats`
             ("squeeze", "excite"),  # in `gates`
@@ -84,6 +85,7 @@ class Scratch(NamedTuple):
     sums: NDArray[Any]
     gate: NDArray[Any]
     operands: NDArray[Any]
+    units: NDArray[Any]
     picture: NDArray[Any]  # the last that it was used for
 
 
@@ -106,8 +108,9 @@ class Layout:
         narrow = _round_up(stem.side**2, PACK)
         steps = [self._shape(stem, backbone.size_px) | {"groups": _parts(size**2, 1024, workers), "outputs": narrow}]
         self._count(steps[0], 0)
-        for block, size, _ in backbone.sized_blocks():
-            steps.append(self._block(block, first if len(steps) == 1 else block.expand, size, steps[-1]["outputs"]))
+        expansions = [first, *(block.expand for block in backbone.blocks[1:]), backbone.top]
+        for (block, size, _), (expand, following) in zip(backbone.sized_blocks(), pairwise(expansions), strict=True):
+            steps.append(self._block(block, expand, size, steps[-1]["outputs"], following is not None))
         top = {"size": steps[-1]["size_after"], "narrow": steps[-1]["outputs"], "strips": 1}
         steps.append(top | self._expansion(backbone.top) | {"wide": _round_up(backbone.top.outputs, LANES)})
         steps[-1] |= self._whitening(whitening, backbone.top.outputs) if whitening else {}
@@ -142,10 +145,11 @@ class Layout:
             sums=_aligned(max(steps["squeezed"].max(), LANES), np.float32),
             gate=_aligned(self.weights.steps["wide"].max(), np.float32),
             operands=_aligned((pixels * steps["wide"]).max(), TARGET.operand),
+            units=_aligned(tiles.max(), np.float32),
             picture=_aligned(LINE, np.int64),
         )
 
-    def _block(self, block: Block, expand: Dense | None, size: int, narrow: int) -> dict[str, int]:
+    def _block(self, block: Block, expand: Dense | None, size: int, narrow: int, expanded_next: bool) -> dict[str, int]:
         spatial, floats, gates, places = (
             block.depthwise,
             *(self._arenas[name] for name in ("floats", "gates", "places")),
@@ -170,6 +174,11 @@ class Layout:
             "slots": places.add(np.pad(slots, (0, 2 * ROWS), constant_values=pitch**2 * LANES)),  # past all rows
             "corners": places.add(np.pad(corners, (0, ROWS), "edge")),
         }
+        # On a small map the time goes on reading weights, so threads share those out, and then ready the result.
+        if (tiles := math.ceil(after**2 / ROWS)) < 6 * self._workers and 1 < self._workers <= outputs // (2 * LANES):
+            step |= {"groups": 1, "shares": self._workers, "readying": min(tiles, self._workers) * expanded_next}
+        else:
+            step["readies_at_once"] = expanded_next
         step["project"], step["project_scales"], step["wide_depth"] = self._product(block.project, 1 / INTO, 1)
         self._count(step, step["strips"] * wide // LANES)
         return step
@@ -186,7 +195,7 @@ class Layout:
 
     def _count(self, step: dict[str, int], filter_tasks: int) -> None:
         step["first_task"] = self._tasks
-        self._tasks += filter_tasks + step.get("groups", 0)
+        self._tasks += filter_tasks + step.get("groups", 0) * step.setdefault("shares", 1) + step.get("readying", 0)
 
     def _shape(self, spatial: Spatial, size: int) -> dict[str, int]:
         sizes = {"size": size, "size_after": spatial.size_after(size), "pitch": spatial.before + size + spatial.after}

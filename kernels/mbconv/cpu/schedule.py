@@ -1,6 +1,6 @@
 """Shares one picture's tasks among threads, none of which has to turn up.
 
-A block is two phases of tasks. A thread takes its own run of each phase, so that its cache holds what it needs, and
+A block is two or three phases of tasks. A thread takes its own run of each phase, so that its cache holds what it needs, and
 then takes what is left from the far end of the others'. Claims carry the picture's number, and the count of finished
 tasks only grows. So nothing is reset between pictures, and a thread that comes late finds nothing to do.
 """
@@ -18,7 +18,7 @@ from edge_infer.kernels.mbconv.cpu import kernels
 from edge_infer.kernels.mbconv.cpu.layout import LINE, Maps, Scratch, Weights
 from edge_infer.kernels.mbconv.cpu.vector import LANES, atomic_add, atomic_raise, atomic_read, give_way, pause
 
-_GATHER, _FILTER, _PROJECT, _POOL, _WHITEN = range(5)
+_FILTER, _PROJECT, _READY = range(3)  # the phases of a block
 _FINISHED, _BEGUN = 0, 1  # places among the claims
 _EARLY_SPINS = 100_000  # some 2 milliseconds
 _PATIENT_SPINS = 2_000  # some 40 microseconds, after which the awaited thread may need this core
@@ -45,12 +45,13 @@ def entry_point() -> Any:
         if atomic_raise(scratch.picture, 0, picture) >= picture:  # another thread is this worker already
             return version
         earlier = (picture - 1) * (len(claims) // LINE - 1)
-        for phase in range(1, 2 * last + 2):
-            step = weights.steps[phase // 2]
-            first, count = step.first_task, step.strips * step.wide // LANES
-            kind = _GATHER if phase == 1 else (_POOL if phase >= 2 * last else _FILTER) + phase % 2
-            if phase % 2:
-                first, count = first + count, step.groups
+        for phase in range(3 * len(weights.steps)):
+            number, kind = divmod(phase, 3)
+            step = weights.steps[number]
+            counts = (step.strips * step.wide // LANES, step.groups * step.shares, step.readying)
+            first, count = step.first_task + counts[0] * (kind > 0) + counts[1] * (kind > 1), counts[kind]
+            if not count:
+                continue
             done = 0
             for turn in range(workers):
                 owner = (worker + turn) % workers
@@ -59,20 +60,22 @@ def entry_point() -> Any:
                     task = end - 1 - at if turn else start + at
                     if atomic_raise(claims, LINE * (1 + first + task), picture) >= picture:
                         break
-                    if kind == _FILTER:
+                    if number == 0:
+                        kernels.gather(step, task, weights, maps)
+                    elif number == last and kind == _FILTER:
+                        kernels.pool(step, task, weights, maps)
+                    elif number == last:
+                        if not done:
+                            kernels.centre(step, weights, maps, scratch)
+                        kernels.whiten(step, task, weights, maps, scratch)
+                    elif kind == _FILTER:
                         kernels.expand_and_filter(step, task, weights, maps, scratch)
                     elif kind == _PROJECT:
                         if not done:
                             kernels.open_gate(step, weights, maps, scratch)
                         kernels.project(step, task, weights, maps, scratch)
-                    elif kind == _GATHER:
-                        kernels.gather(step, task, weights, maps)
-                    elif kind == _POOL:
-                        kernels.pool(step, task, weights, maps)
                     else:
-                        if not done:
-                            kernels.centre(step, weights, maps, scratch)
-                        kernels.whiten(step, task, weights, maps, scratch)
+                        kernels.ready(step, task, count, maps)
                     done += 1
             atomic_add(claims, _FINISHED, done)
             spins = 0
