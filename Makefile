@@ -40,9 +40,11 @@ chest-starter: $(DEV)/installed
 		--licence "Apache-2.0. From ImageNet weights in timm, and trained on ChestX-ray14 of the NIH Clinical Center: Wang et al., CVPR 2017, https://nihcc.app.box.com/v/ChestXray-NIHCC" \
 		--notice "Built on the research starter base, whose five-shot diagnosis is little better than chance."
 
-# make speed CHECKPOINT=... MODEL=... VIDEO=...
+# make speed CHECKPOINT=... MODEL=... TABLE=... VIDEO=...
 speed: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[bench]"
+	$(DEV)/bin/python -m benchmarks.cpu peers "$(MODEL)" "$(TABLE)" "$(VIDEO)" "$(CHECKPOINT)"
+	$(DEV)/bin/python -m benchmarks.cpu family
 	$(DEV)/bin/python benchmarks/pipeline.py "$(CHECKPOINT)" "$(MODEL)" "$(VIDEO)"
 
 gpu: $(DEV)/installed

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.nn import functional
+from torch import nn
 
 from edge_infer.arrays import Picture
 from edge_infer.backends.base import Backend, Network, Outputs, gpu_errors
@@ -16,55 +16,52 @@ from edge_infer.errors import BackendError
 from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Stream
-from edge_infer.kernels.mbconv import Backbone, Dense, Spatial
+from edge_infer.kernels.mbconv import Backbone, Block, Dense, Spatial
 from edge_infer.kernels.plan import Buffer
 
-Layer = Callable[[torch.Tensor], torch.Tensor]
+
+def _convolution(layer: Dense | Spatial, grouped: bool = False) -> nn.Module:
+    weights = (
+        layer.weights.T[..., None, None] if isinstance(layer, Dense) else layer.weights.transpose(2, 0, 1)[:, None]
+    )
+    stride, before, after = (1, 0, 0) if isinstance(layer, Dense) else (layer.stride, layer.before, layer.after)
+    groups, even = len(weights) if grouped else 1, before == after
+    module = nn.Conv2d(groups * weights.shape[1], len(weights), weights.shape[2], stride, before * even, groups=groups)
+    module.load_state_dict({"weight": torch.tensor(weights), "bias": torch.tensor(layer.biases)})
+    return module if even else nn.Sequential(nn.ZeroPad2d((before, after, before, after)), module)
 
 
-def torch_backbone(backbone: Backbone, device: str, dtype: torch.dtype) -> Layer:
+class _Block(nn.Module):
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        expansion = [_convolution(block.expand), nn.SiLU()] if block.expand else []
+        self.widen = nn.Sequential(*expansion, _convolution(block.depthwise, grouped=True), nn.SiLU())
+        self.gate = nn.Sequential(_convolution(block.squeeze), nn.SiLU(), _convolution(block.excite), nn.Sigmoid())
+        self.project, self._residual = _convolution(block.project), block.residual
+
+    def forward(self, maps: torch.Tensor) -> Any:
+        wide = self.widen(maps)
+        projected = self.project(wide * self.gate(wide.mean((2, 3), keepdim=True)))
+        return projected + maps if self._residual else projected
+
+
+class TorchBackbone(nn.Module):
     """From uint8 pixels (N, 1, size, size) to float32 features."""
 
-    def tensor(array: Any, kind: torch.dtype = dtype) -> torch.Tensor:
-        return torch.tensor(array, device=device).to(kind)
+    def __init__(self, backbone: Backbone, device: str, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._scale, self._offset, self._length, self._dtype = backbone.scale, backbone.offset, backbone.length, dtype
+        self._centre = None if backbone.centre is None else torch.tensor(backbone.centre, device=device)
+        self.stem = nn.Sequential(_convolution(backbone.stem), nn.SiLU())
+        self.body = nn.Sequential(*map(_Block, backbone.blocks), _convolution(backbone.top), nn.SiLU())
+        self.classifier = _convolution(backbone.classifier) if backbone.classifier else nn.Identity()
+        self.requires_grad_(False).eval().to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def convolution(layer: Dense | Spatial, grouped: bool = False) -> Layer:
-        weights = (
-            layer.weights.T[..., None, None] if isinstance(layer, Dense) else layer.weights.transpose(2, 0, 1)[:, None]
-        )
-        kernel, biases = tensor(weights).contiguous(memory_format=torch.channels_last), tensor(layer.biases)
-        stride, before, after = (1, 0, 0) if isinstance(layer, Dense) else (layer.stride, layer.before, layer.after)
-        groups = len(biases) if grouped else 1
-        if before == after:
-            return lambda maps: functional.conv2d(maps, kernel, biases, stride, before, groups=groups)
-        return lambda maps: functional.conv2d(
-            functional.pad(maps, (before, after) * 2), kernel, biases, stride, groups=groups
-        )
-
-    stem, top, silu = convolution(backbone.stem), convolution(backbone.top), functional.silu
-    classifier = convolution(backbone.classifier) if backbone.classifier else None
-    centre = None if backbone.centre is None else tensor(backbone.centre, torch.float32)
-    blocks = [
-        (
-            convolution(block.expand) if block.expand else None,
-            convolution(block.depthwise, grouped=True),
-            *(convolution(block.squeeze), convolution(block.excite), convolution(block.project), block.residual),
-        )
-        for block in backbone.blocks
-    ]
-
-    def run(pixels: torch.Tensor) -> torch.Tensor:
-        maps = (pixels.float() * backbone.scale - backbone.offset).to(dtype)
-        maps = silu(stem(maps)).contiguous(memory_format=torch.channels_last)
-        for expand, depthwise, squeeze, excite, project, residual in blocks:
-            wide = silu(depthwise(silu(expand(maps)) if expand else maps))
-            projected = project(wide * excite(silu(squeeze(wide.mean((2, 3), keepdim=True)))).sigmoid())
-            maps = projected + maps if residual else projected
-        pooled = silu(top(maps)).mean((2, 3), keepdim=True)
-        features = (classifier(pooled) if classifier else pooled).flatten(1).float()
-        return features if centre is None else functional.normalize(features - centre) * backbone.length
-
-    return run
+    def forward(self, pixels: torch.Tensor) -> Any:
+        maps = self.stem((pixels.float() * self._scale - self._offset).to(self._dtype))
+        pooled = self.body(maps.contiguous(memory_format=torch.channels_last)).mean((2, 3), keepdim=True)
+        features = self.classifier(pooled).flatten(1).float()
+        return features if self._centre is None else nn.functional.normalize(features - self._centre) * self._length
 
 
 class TorchPeer(Backend):
@@ -77,7 +74,7 @@ class TorchPeer(Backend):
         if not torch.cuda.is_available():
             raise BackendError("this torch cannot use a GPU")
         torch.backends.cudnn.benchmark = True
-        run = torch_backbone(read_efficientnet(network.backbone, half_allowed=True), "cuda", torch.float16)
+        run = TorchBackbone(read_efficientnet(network.backbone, half_allowed=True), "cuda", torch.float16)
         self._run = torch.compile(run, mode=mode, dynamic=False) if mode else run
         self._network, self._replays = network, dict[int, Callable[[Picture], Outputs]]()
 

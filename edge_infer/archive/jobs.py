@@ -51,7 +51,7 @@ class Outcome:
 def list_files(inputs: list[Path]) -> tuple[list[File], int]:
     """The files in and below `inputs`, and how many others were passed over."""
     (paths, passed_over), named = expand_folders(inputs), set(inputs)
-    return [File(path, path in named, number) for number, path in enumerate(paths)], passed_over
+    return [File(path, path in named, number) for number, path in enumerate(dict.fromkeys(paths))], passed_over
 
 
 @dataclass(frozen=True)

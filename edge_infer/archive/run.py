@@ -44,7 +44,7 @@ def run_archive(
         journal, writer, write = None, None, output if callable(output) else lambda _: None
         if isinstance(output, Path):
             if not output.exists() or output.is_file():
-                run = {"version": __version__, "model": manifest.to_json(), "crop": job.crop, "pictures": job.pictures}
+                run = {"version": __version__, "model": manifest.to_json(), "crop": job.crop}
                 journal = stack.enter_context(closing(Journal(output, run, files if resume else [])))
             classes, kept = manifest.classes if job.model.ensemble else None, journal.output_bytes if journal else 0
             writer = stack.enter_context(closing(RowWriter(output, classes, kept_bytes=kept)))
@@ -52,10 +52,6 @@ def run_archive(
         if journal and journal.finished:
             _log.info("Going on after the %d files that an earlier run finished.", len(journal.finished))
             files = [file for file in files if file.path not in journal.finished]
-        elif journal and journal.discarded and resume:
-            _log.info(
-                "An earlier run into %s stopped, but its model, settings or files differ. Starting again.", output
-            )
 
         def observe(clip: Clip) -> Callable[[Step], object]:
             watch = observer(clip)
@@ -77,7 +73,7 @@ def run_archive(
                 if row := outcome.failure or (result if isinstance(result, XrayResult) else None):
                     write(row)
                 if journal and writer:
-                    journal.add(outcome, writer.size_bytes)
+                    journal.add(outcome, *writer.mark())
             yield outcome
         if journal:
             journal.remove()

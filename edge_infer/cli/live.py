@@ -70,6 +70,8 @@ def run_live(
                     say(summary := f"{source.name}: {totals.describe()}")
                     if report:
                         report.add_section(summary, section.html())
+            if not totals.words:
+                raise InputError(source.name, "gave no frame in the time allowed")
 
         def fail(error: InputError) -> None:
             failures.append(error)

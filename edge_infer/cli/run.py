@@ -1,5 +1,6 @@
 """`edge-infer run` and `edge-infer demo`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -86,6 +87,10 @@ def run(
     inputs, live = [*(video or []), *(images or []), *(more or [])], camera is not None or realtime
     for wrong, cause in (
         (not inputs and camera is None, "there is nothing to run on; give --video clip.avi, or try `edge-infer demo`"),
+        (
+            any(re.match(r"[a-zA-Z]\w+:/", str(path)) and not path.exists() for path in inputs),
+            "a URL goes after --camera",
+        ),
         (inputs and camera is not None, "give --camera or files, not both"),
         (images and (video or overlay), "--images is for chest X-rays, and goes with neither --video nor --overlay"),
         (images and (crop or live), "--images is for chest X-rays, and goes with neither --crop nor --realtime"),

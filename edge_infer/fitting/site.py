@@ -20,8 +20,9 @@ _FRAMES_WORTH = 4  # one patient's frames of a view count as this many samples, 
 @dataclass(frozen=True)
 class ViewThreshold:
     threshold: float
-    # conformal: from its own patients. pooled: with the other views that have too few. base: no promise.
-    method: Literal["conformal", "pooled", "base"]
+    # conformal: from its own patients. pooled: with the other views that have too few. few: the highest of a new
+    # view's too few patients. base: the base's. The last two promise no rate.
+    method: Literal["conformal", "pooled", "few", "base"]
     patients: int
     patients_lacking: int  # for a threshold of its own
     new: bool
@@ -63,7 +64,9 @@ def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[
         view = ViewThreshold(settings.threshold_of(name), "base", count, max(0, needed - count), at >= known)
         if count >= needed:
             view = replace(view, threshold=threshold_of(np.array([at])), method="conformal")
-        elif count and pooled and not view.new:
+        elif view.new:  # the base's threshold would reject nearly every new patient's frames of it
+            view = replace(view, threshold=max(view.threshold, threshold_of(np.array([at]))), method="few")
+        elif count and pooled:
             view = replace(view, threshold=threshold_of(rare), method="pooled")
         views[name] = view
     thresholds = {name: view.threshold for name, view in views.items()}

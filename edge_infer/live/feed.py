@@ -21,6 +21,7 @@ class Feed:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._newest: Arrival | None = None
+        self._passed_over = 0
         self.run = 0
         self.ended = False
         self.failure: BaseException | None = None
@@ -29,7 +30,7 @@ class Feed:
         with self._changed:
             if self.ended:
                 return
-            dropped = self._newest.dropped + 1 if self._newest else 0
+            dropped, self._passed_over = self._newest.dropped + 1 if self._newest else self._passed_over, 0
             self._newest = Arrival(frame, arrived_s or time.monotonic(), dropped, self.run)
             self._changed.notify()
 
@@ -45,13 +46,15 @@ class Feed:
             self.ended, self.failure = True, self.failure or failure
             self._changed.notify()
 
-    def take(self, timeout_s: float | None, run: int | None = None) -> Arrival | None:
-        """The next frame. None after the timeout or the end, or once `run` is over."""
+    def take(self, oldest_s: float, timeout_s: float | None = None, run: int | None = None) -> Arrival | None:
+        """The next frame, unless it has waited for over `oldest_s`. None after the timeout, the end, or `run`."""
 
         def over() -> bool:
             return run is not None and (self._newest.run if self._newest else self.run) != run
 
         with self._changed:
+            if self._newest and time.monotonic() - self._newest.arrived_s > oldest_s:
+                self._newest, self._passed_over = None, self._newest.dropped + 1
             self._changed.wait_for(lambda: self._newest or self.ended or over(), timeout_s)
             if over():
                 return None

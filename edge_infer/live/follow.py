@@ -37,7 +37,7 @@ def check_stall(stall_s: float) -> None:
 
 def follow(model: "ViewClassifier", feed: Feed, source: str | None, stall_s: float) -> Generator[LiveStep, None, None]:
     """A step for each frame that is taken, and one with the reason "no_signal" whenever a run of them ends."""
-    while first := feed.take(None):
+    while first := feed.take(stall_s):
         taken, stillness = [first], _Stillness()
         with closing(model.steps(_frames(feed, taken, stall_s))) as steps:
             for step in steps:
@@ -59,7 +59,7 @@ def _frames(feed: Feed, taken: list[Arrival], stall_s: float) -> Iterator[Frame]
     while arrival:
         taken[0] = arrival
         yield arrival.frame
-        arrival = feed.take(arrival.arrived_s + stall_s - time.monotonic(), arrival.run)
+        arrival = feed.take(stall_s, arrival.arrived_s + stall_s - time.monotonic(), arrival.run)
 
 
 def _no_signal(last: LiveResult, silent_s: float) -> LiveResult:

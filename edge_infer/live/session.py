@@ -34,7 +34,7 @@ class Session:
         self.latest: LiveResult | None = None  # None before the first result, and after `reset` or `close`
         self._feed, self._results = Feed(), deque[LiveResult](maxlen=_KEPT_RESULTS)
         self._pushed, self._started_s = 0, time.monotonic()
-        self._delivering = threading.RLock()
+        self._delivering = threading.Lock()
         self._thread = threading.Thread(target=self._work, args=(model, on_result, stall_s), name="edge-infer")
         self._thread.daemon = True  # a host that forgets to close must still be able to exit
         self._thread.start()
@@ -64,15 +64,19 @@ class Session:
         self._check()
         return [self._results.popleft() for _ in range(len(self._results))]
 
-    def reset(self) -> None:
-        """Forget the patient. No result of an earlier frame is delivered after this returns."""
+    def reset(self) -> int:
+        """Forget the patient. `latest` and `poll` give no earlier frame's result once this returns.
+
+        It does not wait for `on_result`, which may be getting one. So it returns the new patient's first frame number.
+        """
         with self._delivering:
             self._feed.interrupt(forget=True)
             self._results.clear()
             self.latest = None
+        return self._pushed
 
     def close(self) -> None:
-        """Wait for the frame in hand, and free the thread."""
+        """Wait for the frame in hand and for `on_result`, and free the thread."""
         self._feed.end()
         self.reset()
         if threading.current_thread() is not self._thread:
@@ -86,11 +90,12 @@ class Session:
         try:
             for result, _, run in follow(model, self._feed, None, stall_s):
                 with self._delivering:
-                    if run == self._feed.run:
-                        self.latest = result
-                        self._results.append(result)
-                        if on_result:
-                            on_result(result)
+                    if run != self._feed.run:
+                        continue
+                    self.latest = result
+                    self._results.append(result)
+                if on_result:
+                    on_result(result)
         except Exception as error:  # the host learns of it from its next call, on its own thread
             self._feed.end(error)
         finally:

@@ -78,8 +78,10 @@ class Camera(LiveSource):
         self._address = f"/dev/video{source}" if str(source).isdecimal() else str(source)
         scheme, separator, rest = self._address.partition("://")
         self._is_device, self._crop = not separator, None if crop is None else Box.from_crop(crop)
-        # A password may hold any sign, and a path or a query is often a key.
-        self.name = f"{scheme}://{re.split('[/?#]', rest.rpartition('@')[2])[0]}" if separator else self._address
+        # A path or a query is often a key. With an @ in either, there is no telling where a password ends.
+        authority, after = re.split("(?=[/?#]|$)", rest, maxsplit=1)
+        host = "(hidden)" if "@" in after else authority.rpartition("@")[2]
+        self.name = f"{scheme}://{host}" if separator else self._address
         self._options = {
             "video_size": size and f"{size[0]}x{size[1]}",
             "framerate": fps and f"{fps:g}",
@@ -121,6 +123,8 @@ class Camera(LiveSource):
                         count, lost = count + 1, False
             except (av.FFmpegError, OSError) as error:  # whose full text would quote the URL
                 cause = "no frame came in time" if isinstance(error, av.ExitError) else str(error.strerror)
+            except InputError as error:  # such as a grabber's small "no signal" screen, which a crop does not fit
+                cause = error.cause
             if stop.is_set():
                 return
             if not count:

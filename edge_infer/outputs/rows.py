@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from os import PathLike
@@ -59,8 +60,10 @@ class RowWriter:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file = self._path.open("ab" if kept_bytes else "wb", buffering=0)
         self.size_bytes = self._file.truncate(kept_bytes) if kept_bytes else 0
+        self._checksum = 0
         if self._is_csv and not kept_bytes:
             self._append(_csv_line(self._columns))
+        self._marked_bytes, self._checksum = self.size_bytes, 0
 
     @staticmethod
     def check_name(path: Path) -> str:
@@ -76,6 +79,12 @@ class RowWriter:
         else:
             self._append(json_line(result))
 
+    def mark(self) -> tuple[int, int, int]:
+        """Where the rows since the last mark start and end, and their CRC-32."""
+        span = self._marked_bytes, self.size_bytes, self._checksum
+        self._marked_bytes, self._checksum = self.size_bytes, 0
+        return span
+
     def close(self) -> None:
         self._file.close()
 
@@ -89,6 +98,7 @@ class RowWriter:
                 self._file.truncate(self.size_bytes)
             raise OSError(error.errno, error.strerror, str(self._path)) from error
         self.size_bytes += len(content)
+        self._checksum = zlib.crc32(content, self._checksum)
 
 
 def _csv_line(cells: list[Any]) -> str:

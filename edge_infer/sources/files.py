@@ -1,13 +1,14 @@
 """Tells what kind of file a path holds, opens it, and lists the scans in a folder."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from edge_infer.errors import InputError
+from edge_infer.errors import InputError, UsageError
 from edge_infer.scan_area import Box
 from edge_infer.sources.clip import Clip
 
@@ -29,6 +30,8 @@ def open_video(path: str | PathLike[str], crop: Sequence[int] | None = None) -> 
     Raises InputError, naming the file and the cause, if it cannot be read.
     """
     box = None if crop is None else Box.from_crop(crop)
+    if re.match(r"[a-zA-Z]\w+://", str(path)):  # never quoted, since it can hold a password
+        raise UsageError("open_video takes a file; give a stream's URL to Camera")
     clip = _open(Path(path))
     clip.crop = box
     return clip

@@ -30,11 +30,11 @@ def ends_early(path: Path, container: str) -> bool:
         file.seek(max(0, size - 70_000))
         tail = file.read()
     if container == "gif":
-        return not tail.rstrip(b"\0").endswith(b";")
+        return not tail.rstrip(b"\0\r\n ").endswith(b";")
     if container == "mpegts":  # a packet starts with G, and may have a stamp before it or a checksum after it
-        return not any(
-            tail[-length - lead :: length][:2] == b"GG" for length, lead in ((188, 188), (192, 188), (204, 204))
-        )
+        ends = range(len(tail.rstrip(b"\0")), len(tail) + 1)[:204]  # zeros may follow, and may end a packet too
+        steps = ((188, 188), (192, 188), (204, 204))
+        return not any(tail[end - lead - 2 * step : end : step] == b"GGG" for end in ends for step, lead in steps)
     if container == "mpeg":
         starts = [found.start() for found in _PACKET_START.finditer(tail)]
         return bool(starts) and starts[-1] + 6 + int.from_bytes(tail[starts[-1] + 4 :][:2], "big") > len(tail)

@@ -34,6 +34,7 @@ class Calibration:
     views: dict[str, ViewThreshold]
     rejected_before: float | None  # of the views that the base knew
     rejected_after: float  # each under statistics that were fitted without its patient
+    rejected_by_view: dict[str, float]  # likewise, of the views that have files
     unknown_accepted: tuple[float, float] | None  # before and after, of the files labelled "unknown"
     backend: str
 
@@ -87,6 +88,10 @@ def calibrate_views(
         views=fitted.views,
         rejected_before=rejected(before[familiar], old, familiar) if familiar.any() else None,
         rejected_after=rejected(fitted.distances, fitted.settings, used),
+        rejected_by_view={
+            classes[at]: rejected(fitted.distances[site.targets == at], fitted.settings, used & (targets == at))
+            for at in np.unique(site.targets)
+        },
         unknown_accepted=unknown_accepted,
         backend=engine.name,
     )

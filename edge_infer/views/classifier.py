@@ -175,7 +175,7 @@ class ViewClassifier(LoadedModel):
             measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
             measured = (self._measure(item) for item in located)
-        smoother = Smoother(self.manifest.scorer.far_from(self.threshold))
+        smoother = Smoother([self.manifest.scorer.far_from(limit) for limit in self.thresholds.values()])
         with closing(located), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)

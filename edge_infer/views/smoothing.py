@@ -32,9 +32,9 @@ class Reading:
 
 
 class Smoother:
-    """The state of one stream. A score above `far` is rejected without a vote."""
+    """The state of one stream. A score above its nearest view's entry in `far` is rejected without a vote."""
 
-    def __init__(self, far: float) -> None:
+    def __init__(self, far: list[float]) -> None:
         self._far = far
         self._window: deque[tuple[float, Reading]] = deque(maxlen=_MOST_VOTES)
         self._shown: int | None = None
@@ -47,7 +47,7 @@ class Smoother:
         while window and time_s - window[0][0] > WINDOW_S - 1e-4:
             window.popleft()
         window.append((time_s, reading))
-        if reading.reason == "blank" or not reading.score <= self._far:
+        if reading.reason == "blank" or not reading.score <= self._far[reading.nearest]:
             self._shown = None
             return reading
 

@@ -70,7 +70,7 @@ class Borrowed:
         self.dtype = np.dtype(self._interface["typestr"])
         self.address = int(self._interface["data"][0])
         packed = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(self.shape))]
-        self.strides = tuple(self._interface.get("strides") or packed)
+        self.strides = tuple(map(int, self._interface.get("strides") or packed))
         self.contiguous = all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True))
         reaches = [(count - 1) * stride for count, stride in zip(self.shape, self.strides, strict=True)]
         self.bytes_before = -sum(reach for reach in reaches if reach < 0)  # with strides that run backwards

@@ -31,7 +31,7 @@ class DevicePicture:
 
     def __getitem__(self, window: tuple[slice, slice]) -> "DevicePicture":
         down, across = (range(length)[part] for length, part in zip(self.shape, window, strict=True))
-        start = self.start + down.start * self.strides[0] + across.start * self.strides[1]
+        start = int(self.start + down.start * self.strides[0] + across.start * self.strides[1])
         return replace(self, start=start, shape=(len(down), len(across)))
 
     def resized(self, shapes: Sequence[tuple[int, int]], nearest: bool) -> NDArray[Any]:

@@ -16,7 +16,7 @@ from benchmarks.gpu.__main__ import ROOT, run, run_case, stage
 from benchmarks.gpu.measure import TOLERANCE, error_of, summarise
 from benchmarks.gpu.peers import CONTESTS
 from edge_infer.backends import load_backend
-from edge_infer.export.torch_peer import torch_backbone
+from edge_infer.export.torch_peer import TorchBackbone
 from edge_infer.kernels.mbconv import reference
 from edge_infer.model_folder import ModelFolder
 from tests.backbones import error as relative_error
@@ -35,7 +35,7 @@ def test_peers_compute_what_our_heads_do(kind, dtype):
 @pytest.mark.parametrize("uneven", [False, True])
 def test_the_torch_backbone_is_the_same_network(uneven):
     backbone, pictures = small_backbone(20, uneven=uneven, tail=uneven), hard_pictures(20)
-    found = torch_backbone(backbone, "cpu", torch.float32)(torch.from_numpy(pictures)[:, None])
+    found = TorchBackbone(backbone, "cpu", torch.float32)(torch.from_numpy(pictures)[:, None])
     assert relative_error(found.numpy(), reference.features(backbone, pictures)) < 1e-5
 
 

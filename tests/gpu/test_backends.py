@@ -181,7 +181,7 @@ def test_build_counts_changed_decisions(library, stand_in, without_triton, tmp_p
     image.fromarray(draw_probes(64)[0]).save(still := tmp_path / "scan.png")
     folder = ModelFolder.read(stand_in)
     with ViewClassifier.load(stand_in, "onnxruntime") as model:
-        scorer = replace(folder.manifest.scorer, threshold=1.01 * model.classify(still).score)
+        scorer = replace(folder.manifest.scorer, threshold=1.01 * model.classify(still).score, temperature=1e-6)
     replace(folder, manifest=replace(folder.manifest, scorer=scorer)).write(tmp_path / "model")
 
     found = build.build(tmp_path / "model", [still, tmp_path / "gone.avi"]).comparison

@@ -3,13 +3,16 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.cores import usable_cores
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.kernels.cuda.compiler import compile_launch
 from edge_infer.kernels.cuda.driver import CudaError
@@ -94,8 +97,10 @@ def test_every_kernel_of_b0_b3_and_b7_fits_spills_nothing_and_uses_tensor_cores(
     schedules = [efficientnet(name).schedule(batch, target) for name in ("b0", "b3", "b7") for batch in (1, 64)]
     schedules.append(GpuBackbone(small_backbone(32, EVERY_KIND[:1], tail=True)).schedule(1, target))
     launches = [launch for schedule in schedules for step in schedule.steps for way in step.ways for launch in way]
-    for launch in {launch.variant: launch for launch in launches}.values():
-        binary = compile_launch(launch, target)  # which refuses too much shared memory
+    launches = list({launch.variant: launch for launch in launches}.values())
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        binaries = list(pool.map(compile_launch, launches, repeat(target)))  # which refuses too much shared memory
+    for launch, binary in zip(launches, binaries, strict=True):
         assert spilled_bytes(binary, tmp_path) == 0, (binary.name, launch.constants)
         multiplies = binary.name in ("project", "pool") or launch.constants.get("SOURCE") in (0, 1)
         assert bool(re.search(r"\b(wg)?mma\.", binary.assembly)) == multiplies, (binary.name, launch.constants)

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edge_infer.archive import Job, list_files, run_archive
+from edge_infer.errors import UsageError
 from edge_infer.model_folder import ModelFolder
 from tests.films import write_films
 from tests.scans import cli, command, cut, dicom, save, scan, scans, without, write_video
@@ -96,9 +97,25 @@ def test_a_changed_file_or_setting_is_never_answered_from_the_journal(archive, m
     job = Job(ModelFolder.read(model_path))
     stop_after(3, job, root, output)
     Image.fromarray(scan("four", 9)).save(root / "study 0" / "b.png")
-    outcomes = stop_after(3, job, root, output)
-    assert ([o.resumed for o in outcomes], outcomes[1].result.best_view) == ([True, False, False], "four")
-    assert not stop_after(1, Job(job.model, crop=[0, 0, 100, 100]), root, output)[0].resumed
+    outcomes = stop_after(4, job, root, output)
+    assert ([o.resumed for o in outcomes], outcomes[2].result.best_view) == ([True, True, False, False], "four")
+    with pytest.raises(UsageError, match="--restart"):
+        stop_after(1, Job(job.model, crop=[0, 0, 100, 100]), root, output)
+    stop_after(None, job, root, output)
+    stop_after(None, job, root, fresh := tmp_path / "fresh.jsonl")
+    assert sorted(map(str, rows_of(output))) == sorted(map(str, rows_of(fresh)))
+
+
+def test_an_output_that_was_written_over_is_not_added_to(archive, model_path, unbroken, tmp_path):
+    job, output = Job(ModelFolder.read(model_path)), tmp_path / "rows.csv"
+    stop_after(4, job, archive, output)
+    output.write_text("something else\n" * 10_000)
+    assert not any(outcome.resumed for outcome in stop_after(None, job, archive, output))
+    assert rows_of(output) == unbroken[1]
+
+
+def test_inputs_that_overlap_count_once(archive):
+    assert list_files([archive, archive / "study 0"])[0] == list_files([archive])[0]
 
 
 HEAD = """

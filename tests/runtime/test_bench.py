@@ -14,17 +14,18 @@ def report():
 
 def test_untrained_backbone_at_several_batch_sizes(report):
     assert (report["backbone"], report["size_px"], report["precision"]) == ("efficientnet_b0", 64, "fp16")
-    stages = ["decode", "preprocess", "backbone", "head", "live", "file", "model", "model", "paced-30", "paced-60"]
-    assert [row["stage"] for row in report["timings"]] == stages
-    assert [(row["batch"], row["runs"]) for row in report["timings"]] == [(1, 12)] * 7 + [(3, 10)] + [(1, 12)] * 2
+    stages = "decode find preprocess backbone head live file model model paced-30 paced-60"
+    assert " ".join(row["stage"] for row in report["timings"]) == stages
+    assert [(row["batch"], row["runs"]) for row in report["timings"]] == [(1, 12)] * 8 + [(3, 10)] + [(1, 12)] * 2
     for row in report["timings"]:
         assert 0 < row["p50_ms"] <= row["p95_ms"] <= row["p99_ms"]
         assert (row["backend"], row["missed"] is None) == ("onnxruntime", "paced" not in row["stage"])
 
 
-def test_starter_as_a_table():
-    done = cli("bench", "--frames", 70)  # more frames than the clip has
-    assert done.stdout.startswith("efficientnet_b0 at 224 px, fp32\nonnxruntime on ")
+def test_starter_as_a_table_and_a_plot(tmp_path):
+    done = cli("bench", "--frames", 70, "--plot", tmp_path / "plot.svg")  # more frames than the clip has
+    assert all(f"\n{name} on " in done.stdout for name in ("native", "onnxruntime"))
+    assert "native" in (tmp_path / "plot.svg").read_text()
     assert "Left out backend tensorrt" in done.stderr
 
 

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import threading
+import time
 from contextlib import closing
 from itertools import islice
 
@@ -86,6 +87,30 @@ def test_a_source_that_stalls_with_its_connection_open_withdraws_the_view(model)
         until(results, lambda result: result.accepted)
 
 
+def test_a_frame_that_has_waited_too_long_is_never_accepted(model):
+    feed = Feed()
+    steps = follow(model, feed, None, 5)
+    feed.put(Frame(scan(), 0, 0.0))
+    assert next(steps).result.accepted
+    feed.put(Frame(scan(), 1, 0.1), time.monotonic() - 6)
+    feed.interrupt()
+    assert next(steps).result.reason == "no_signal"
+    feed.put(Frame(scan(), 2, 7.0))
+    assert next(steps).result.dropped == 1
+
+
+def test_a_picture_that_the_crop_does_not_fit_is_a_lost_source(model):
+    with StreamServer(beating) as first:
+        results = model.watch(Camera(first.url, crop=(0, 0, 140, 120)), stall_s=30)
+        until(results, lambda result: result.accepted)
+    with StreamServer(lambda _: scan()[:60], port=first.port) as small:
+        while len(small.sent_s) < 20:
+            time.sleep(0.05)
+    with StreamServer(beating, port=first.port), closing(results):
+        until(results, lambda result: result.reason == "no_signal")
+        until(results, lambda result: result.accepted)
+
+
 def test_a_frozen_scan_is_flagged_under_noise_and_a_beating_one_is_not(model):
     feed, rng, flags = Feed(), np.random.default_rng(0), []
     steps = follow(model, feed, None, 60)
@@ -111,7 +136,7 @@ def test_a_device_is_asked_for_its_settings_and_its_fields_are_parted(model, mon
     Camera(2, size=(1920, 1080), fps=60, pixel_format="uyvy422").fill(feed, stop)
     assert asked[0][:2] == ("/dev/video2", "v4l2")
     assert asked[0][2].items() >= {"video_size": "1920x1080", "framerate": "60", "input_format": "uyvy422"}.items()
-    assert feed.take(0).frame.image.min() > 150
+    assert feed.take(60, 0).frame.image.min() > 150
 
 
 def test_wrong_sources(model, tmp_path):
@@ -134,6 +159,16 @@ def test_no_password_or_key_reaches_any_output(tmp_path, model_path):
     assert json.loads(done.stdout)["source"] == f"rtsp://127.0.0.1:{server.port}"
     everything = done.stdout + done.stderr + (tmp_path / "r.html").read_text()
     assert not [word for word in ("hunter", "secret", "user:") if word in everything]
+
+
+def test_a_password_in_an_odd_place_is_never_shown():
+    for url in (
+        "http://cart/v?user=a@b.org&password=hunter2",
+        "rtsp://me:hunter/2@cart/live",
+        "rtsp://me:hunter2@cart",
+    ):
+        assert "hunter" not in Camera(url).name
+    assert "hunter" not in cli("run", "--video", "rtsp://me:hunter2@127.0.0.1:9/live", status=2).stderr
 
 
 def test_ctrl_c_ends_a_cameras_run_with_everything_written(model_path, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -26,7 +27,7 @@ from edge_infer.preprocess import prepare
 from edge_infer.training.fewshot.network import Encoder
 from edge_infer.training.recipe import FewShotRecipe
 from tests.backbones import error, hard_pictures
-from tests.scans import command
+from tests.scans import command, cut
 
 
 @pytest.mark.parametrize(("name", "blocks"), [("b0", 16), ("b3", 26), ("b7", 55)])
@@ -117,5 +118,31 @@ def test_a_frame_allocates_no_map():
 def test_only_the_first_run_compiles_and_it_says_so(tmp_path):
     line = command("run", get_path("rgb_color"), "--backend", "native")
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    runs = [subprocess.run(line, env=environment, capture_output=True, text=True, check=True) for _ in range(2)]
-    assert ["Compiling the CPU kernels" in done.stderr for done in runs] == [True, False]
+
+    def compiles():
+        return (
+            "Compiling the CPU"
+            in subprocess.run(line, env=environment, capture_output=True, text=True, check=True).stderr
+        )
+
+    assert [compiles(), compiles()] == [True, False]
+    for path in tmp_path.rglob("*.nb[ic]"):
+        cut(path)
+    assert [compiles(), compiles()] == [True, False], "a damaged cache mends itself"
+
+
+def test_after_a_fork_and_after_the_main_thread_has_returned():
+    script = """
+import os, threading
+from edge_infer.backends import load_backend
+from edge_infer.model_folder import ModelFolder
+model = ModelFolder.open(None)
+backend = load_backend(model.network(), "native", 2)
+run = lambda: backend.infer(model.probes)["distances"].tolist()
+expected = run()
+if not os.fork():
+    os._exit(int(run() != expected or threading.active_count() != 2))
+print(os.wait()[1])
+threading.Thread(target=lambda: (threading.main_thread().join(), print(run() == expected))).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "0\nTrue\n"

@@ -10,14 +10,16 @@ from edge_infer import doctor
 from edge_infer.backends.onnx_runtime import Session
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import BackendError
+from edge_infer.kernels.mbconv.cpu.targets import TARGET
 from edge_infer.model_folder import ModelFolder
 from tests.scans import cli, without
 
 CINE = get_path("ybr_color")
+ON_THE_CPU = "onnxruntime" if TARGET.name == "portable" else "native"
 CAUSES = ("no NVIDIA driver", "CUDA_ERROR_NO_DEVICE", "cuda-bindings is missing")
 
 
-@pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda"])
+@pytest.mark.parametrize("backend", ["tensorrt", "cuda", "onnxruntime-cuda"])
 @pytest.mark.parametrize("command", [["run", "--video", CINE], ["bench"]])
 def test_gpu_backend_by_name_exits_with_the_cause(backend, command):
     done = cli(*command, "--backend", backend, status=2)
@@ -28,13 +30,19 @@ def test_gpu_backend_by_name_exits_with_the_cause(backend, command):
 
 def test_auto_runs_on_the_cpu_and_loads_no_gpu_backend():
     done = without(["triton", "edge_infer.backends.tensorrt"], "run", "--video", CINE, "--json")
-    assert json.loads(done.stdout)["backend"] == "onnxruntime"
-    assert "Backend: onnxruntime (not tensorrt or onnxruntime-cuda, since " in done.stderr
+    assert json.loads(done.stdout)["backend"] == ON_THE_CPU
+    assert f"Backend: {ON_THE_CPU} (not tensorrt or cuda or onnxruntime-cuda, since " in done.stderr
+
+
+def test_build_readies_the_cpu_kernels_with_no_tensorrt():
+    done = without(["tensorrt", "tensorrt_rtx", "torch"], "build")
+    assert (done.returncode, done.stdout) == (0, "The kernels of the native backend are ready.\n"), done.stderr
+    assert "Not tensorrt, since" in done.stderr
 
 
 def test_doctor():
     found = json.loads(cli("doctor", "--json").stdout)
-    assert (found["auto"], found["backends"]["onnxruntime"], found["machine"]["gpus"]) == ("onnxruntime", None, [])
+    assert (found["auto"], found["backends"]["onnxruntime"], found["machine"]["gpus"]) == (ON_THE_CPU, None, [])
     assert any(cause in found["backends"]["tensorrt"] for cause in CAUSES)
     assert "works, and is what auto chooses" in cli("doctor").stdout
 

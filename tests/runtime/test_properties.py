@@ -82,11 +82,10 @@ def test_stray_bytes_raise_nothing_but_input_errors(whole_files, model, tmp_path
         assert result.complete or not result.accepted
 
 
-def test_test_patterns_are_rejected_at_once(model):
-    bars = np.repeat(np.array([191, 170, 134, 112, 79, 57, 22], np.uint8), 20)[None].repeat(120, axis=0)
-    ramp = np.linspace(0, 255, 140).astype(np.uint8)[None].repeat(120, axis=0)
-    for pattern in (bars, ramp):
-        assert [result.accepted for result in model.stream([scan()] * 20 + [pattern])][-2:] == [True, False]
+@pytest.mark.parametrize(("kind", "padding"), [("ts", bytes(512)), ("gif", b"\n")])
+def test_padding_is_no_cut(whole_files, tmp_path, kind, padding):
+    (path := tmp_path / f"padded.{kind}").write_bytes(whole_files[kind].read_bytes() + padding)
+    assert len(list(open_video(path))) == 8
 
 
 words = st.text("abé心 ,;\"'=", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)

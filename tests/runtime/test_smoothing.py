@@ -18,7 +18,7 @@ rates = st.sampled_from([5, 15, 24, 30, 60, 120])
 
 
 def smooth(letters, fps=30):
-    smoother = Smoother(3 * THRESHOLD)
+    smoother = Smoother([3 * THRESHOLD] * 3)
     return [smoother.update(index / fps, READINGS[letter]) for index, letter in enumerate(letters)]
 
 
@@ -59,7 +59,7 @@ def test_old_view_does_not_return_after_a_blank_gap():
 
 
 def test_a_clock_that_restarts_forgets_the_last_clip():
-    smoother = Smoother(3 * THRESHOLD)
+    smoother = Smoother([3 * THRESHOLD] * 3)
     for index in range(10):
         smoother.update(index / 30, READINGS["0"])
     assert smoother.update(0.0, READINGS["1"]).vote == 1

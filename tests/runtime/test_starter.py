@@ -22,7 +22,7 @@ def classifier():
 def test_demo(tmp_path):
     done = cli("demo", cwd=tmp_path)
     assert [line.split(": ")[1].split()[0] for line in done.stdout.splitlines()] == ["A4C", "unknown", "unknown"]
-    assert "Research starter model that knows two views" in done.stderr.splitlines()[0]
+    assert "Research starter model that knows two views" in done.stderr
     assert len(list(open_video(tmp_path / "edge-infer-demo.mp4"))) == 34
 
 

@@ -5,5 +5,6 @@ vector     the vector type and its operations: the only file that knows instruct
 layout     packs the weights, and sizes every buffer
 kernels    the work of one task
 schedule   shares the tasks among threads
+helpers    the threads
 runner     what Python calls
 """

@@ -1,11 +1,10 @@
 """Runs the fused backbone from Python, on one thread or on several."""
 
-import math
-import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from numba import typeof
 from numba.core import event
 from numpy.typing import NDArray
 
+from edge_infer.kernels.mbconv.cpu.helpers import Helpers
 from edge_infer.kernels.mbconv.cpu.layout import Layout, Whitening
 from edge_infer.kernels.mbconv.cpu.schedule import entry_point
 from edge_infer.kernels.mbconv.description import Backbone
-
-_AWAKE_S = 0.001  # helpers wait at least this long for a picture that they were told to expect
 
 
 class _Workspace:
@@ -26,7 +24,6 @@ class _Workspace:
     def __init__(self, layout: Layout, workers: int) -> None:
         self.maps, self.scratches = layout.new_maps(), [layout.new_scratch() for _ in range(workers)]
         self.pictures = 0
-        self.woken_at_s = -math.inf
 
 
 class _OnCompile(event.Listener):  # type: ignore[misc]
@@ -55,7 +52,7 @@ class CpuBackbone:
         self._size_px, self.width, self._threads = backbone.size_px, backbone.top.outputs, threads
         self._layout = Layout(backbone, threads, whitening)
         self._whitens = whitening is not None
-        self._helpers = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="edge-infer")
+        self._helpers = Helpers(threads - 1)
         # By its number of workers. A workspace is taken out while in use, and one that was interrupted is dropped.
         self._idle: dict[int, deque[_Workspace]] = {
             1: deque(),
@@ -79,7 +76,17 @@ class CpuBackbone:
             for at in waiting:
                 self._one(pixels[at], features[at], 1)
 
-        helping = [self._helpers.submit(take_pictures) for _ in range(threads - 1 if whole else 0)]
+        def help_out(done: Future[None]) -> None:
+            if done.set_running_or_notify_cancel():
+                try:
+                    take_pictures()
+                    done.set_result(None)
+                except Exception as error:  # raised again on the caller's thread
+                    done.set_exception(error)
+
+        helping = [Future[None]() for _ in range(threads - 1 if whole else 0)]
+        for done in helping:
+            self._helpers.offer(partial(help_out, done))
         take_pictures()
         for helper in helping:
             if not helper.cancel():
@@ -92,11 +99,10 @@ class CpuBackbone:
         """Wake the helpers for a picture that is about to come. An idle core takes a fifth of a millisecond."""
         with suppress(IndexError):  # they are at work
             space = self._idle[self._threads][-1]
-            space.woken_at_s = time.perf_counter()
             self._call_helpers(space, space.pictures + 1)
 
     def close(self) -> None:
-        self._helpers.shutdown()
+        self._helpers.close()
 
     def _one(self, pixels: NDArray[Any], features: NDArray[Any], workers: int) -> None:
         try:
@@ -106,15 +112,12 @@ class CpuBackbone:
         weights, maps = self._layout.weights, space.maps
         space.pictures += 1
         maps.pixels.reshape(pixels.shape)[:] = pixels
-        if time.perf_counter() - space.woken_at_s > _AWAKE_S:
-            self._call_helpers(space, space.pictures)
-        space.woken_at_s = -math.inf
+        self._call_helpers(space, space.pictures)
         self._run(weights, maps, space.scratches[0], space.pictures, 0, workers)
         features[:] = (maps.whitened if self._whitens else maps.features)[: self.width]
         self._idle[workers].append(space)
 
     def _call_helpers(self, space: _Workspace, picture: int) -> None:
         for worker, scratch in enumerate(space.scratches[1:], 1):
-            self._helpers.submit(
-                self._run, self._layout.weights, space.maps, scratch, picture, worker, len(space.scratches)
-            )
+            team = (picture, worker, len(space.scratches))
+            self._helpers.offer(partial(self._run, self._layout.weights, space.maps, scratch, *team))

@@ -1,8 +1,8 @@
 """Shares one picture's tasks among threads, none of which has to turn up.
 
-A block is two or three phases of tasks. A thread takes its own run of each phase, so that its cache holds what it needs, and
-then takes what is left from the far end of the others'. Claims carry the picture's number, and the count of finished
-tasks only grows. So nothing is reset between pictures, and a thread that comes late finds nothing to do.
+A block is two or three phases of tasks. A thread takes its own run of each phase, so that its cache holds what it
+needs, and then takes what is left from the far end of the others'. Claims carry the picture's number, and the count of
+finished tasks only grows. So nothing is reset between pictures, and a thread that comes late finds nothing to do.
 """
 
 import hashlib
@@ -11,8 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numba
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 
 from edge_infer.kernels.mbconv.cpu import kernels
 from edge_infer.kernels.mbconv.cpu.layout import LINE, Maps, Scratch, Weights
@@ -20,18 +22,15 @@ from edge_infer.kernels.mbconv.cpu.vector import LANES, atomic_add, atomic_raise
 
 _FILTER, _PROJECT, _READY = range(3)  # the phases of a block
 _FINISHED, _BEGUN = 0, 1  # places among the claims
-_EARLY_SPINS = 100_000  # some 2 milliseconds
+_EARLY_SPINS = 100_000  # up to 2 milliseconds
 _PATIENT_SPINS = 2_000  # some 40 microseconds, after which the awaited thread may need this core
 
 
 @cache
 def entry_point() -> Any:
     """`run(weights, maps, scratch, picture, worker, workers)`, which returns once the features are ready."""
-    # numba watches only this file for changes, but keys its cache on what a function closes over.
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    version = int(sources.hexdigest()[:15], 16)
 
-    def run(weights: Weights, maps: Maps, scratch: Scratch, picture: int, worker: int, workers: int) -> int:
+    def run(weights: Weights, maps: Maps, scratch: Scratch, picture: int, worker: int, workers: int) -> None:
         last, claims = len(weights.steps) - 1, maps.claims
         spins = 0
         if not worker:
@@ -39,11 +38,11 @@ def entry_point() -> Any:
         while atomic_read(claims, _BEGUN) < picture:  # a helper that was woken ahead of the picture
             pause()
             if (spins := spins + 1) > _EARLY_SPINS:
-                return version
+                return
             if spins % 128 == 0:
                 give_way()
         if atomic_raise(scratch.picture, 0, picture) >= picture:  # another thread is this worker already
-            return version
+            return
         earlier = (picture - 1) * (len(claims) // LINE - 1)
         for phase in range(3 * len(weights.steps)):
             number, kind = divmod(phase, 3)
@@ -83,8 +82,12 @@ def entry_point() -> Any:
                 pause()
                 if (spins := spins + 1) > _PATIENT_SPINS:
                     give_way()
-        return version
 
+    # numba names its cache's files after the function, watches only this source, and can pair a new key with old code
+    # if a write is cut short. With all that decides the code in the name, a file can only hold the right code.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    setting = repr((numba.__version__, numba.config.BOUNDSCHECK, cpu_target.target_context.codegen().magic_tuple()))
+    run.__qualname__ = f"run_{hashlib.sha256(sources + setting.encode()).hexdigest()[:16]}"
     dispatcher = njit(nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)(run)
     with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
         dispatcher._cache = _QuickCache(run)
@@ -95,4 +98,13 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
     """numba's own, less the 0.4 s in which it first imports everything that it could compile. We link to none of it."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        return getattr(self, "_load_overload", super().load_overload)(signature, context)
+        try:
+            return getattr(self, "_load_overload", super().load_overload)(signature, context)
+        except Exception:  # a damaged file, which compiling again replaces
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # with a full disk, the next start compiles again
+            super().save_overload(signature, result)
