@@ -104,7 +104,7 @@ class Manifest:
             ("scorer", self.scorer.name, VARIANTS),
         ):
             if found not in known:
-                raise ModelError(f"{folder}: needs the {what} {found!r}; upgrade edge-infer")
+                raise ModelError(f"{folder}: needs the {what} {found!r}; upgrade edge-infer, or train again")
         scorer = self.scorer
         heights = [value - scorer.floor for value in (scorer.threshold, *dict(scorer.thresholds).values())]
         if not all(0 < value < math.inf for value in (*heights, scorer.temperature)):

@@ -56,6 +56,10 @@ class AnyCheckpoint(ABC, Generic[Settings, Net]):
         with _description(folder) as fields:
             if (task := fields.pop("task")) != cls.TASK:
                 raise ModelError(f"{folder}: is from `train {task}`, and this needs one from `train {cls.TASK}`")
+            if fields["preprocessing"] != cls.preprocessing:
+                raise ModelError(
+                    f"{folder}: was trained with the preprocessing {fields['preprocessing']!r}; train again"
+                )
             settings = {name: tuple(v) if isinstance(v, list) else v for name, v in fields["recipe"].items()}
             return cls(**fields | {"recipe": cls.RECIPE(**settings)})
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_infer.outputs import page
-from edge_infer.outputs.chart import COLOURS, Series, chart
+from edge_infer.outputs.chart import Series, chart
 from edge_infer.outputs.picture import Painter
 from edge_infer.sources import Frame
 from edge_infer.views.results import FrameResult
@@ -15,6 +15,7 @@ from edge_infer.views.results import FrameResult
 _MOST_POINTS = 600
 _MOST_PICTURES = 12
 _PICTURE_PX = 200
+_COOL, _WARM = ("#0072b2", "#009e73", "#7b52ab", "#56b4e9"), ("#d55e00", "#e6c200")  # for views, and for no view
 
 
 @dataclass
@@ -78,6 +79,6 @@ class ClipSection:
         words = np.array([result.word for result in self._points])
         series = [Series("threshold", times, limits, "dashed", "#888888")]
         for word in dict.fromkeys(words.tolist()):
-            colour = COLOURS[self._views.index(word) % 5] if word in self._views else COLOURS[5 + (word != "unknown")]
+            colour = _COOL[self._views.index(word) % len(_COOL)] if word in self._views else _WARM[word != "unknown"]
             series.append(Series(word, times[words == word], scores[words == word], "points", colour))
         return chart(series, "seconds", "score", width=900, height=220)

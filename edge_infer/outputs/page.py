@@ -15,7 +15,8 @@ _STYLE = """
 body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 h2 { font-size: 1.05rem; margin: 2rem 0 .5rem; overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem 1.2rem .25rem 0; text-align: left; border-bottom: 1px solid #8884; overflow-wrap: anywhere }
+th, td { padding: .25rem 1.2rem .25rem 0; text-align: left; border-bottom: 1px solid #8884 }
+td a { overflow-wrap: anywhere }
 figure { display: inline-block; margin: 0 1rem 1rem 0; vertical-align: top; max-width: 100% }
 figcaption, footer { opacity: .75; font-size: .9rem; max-width: 32rem }
 footer { margin-top: 2rem }

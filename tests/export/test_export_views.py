@@ -37,7 +37,7 @@ def test_model_holds_no_path_and_no_patient(model_path, table):
 def test_manifest_reports_what_was_measured(model):
     calibration = model.manifest.calibration
     assert (calibration["method"], calibration["false_rejection_rate"]) == ("cross-fit", 0.05)
-    assert calibration["measured"]["frames_rejected_with_augmentation"] <= 0.05
+    assert calibration["measured"]["frames_rejected"] <= 0.05
     assert calibration["measured"]["unknown_clips_rejected"] >= 0.75
 
 

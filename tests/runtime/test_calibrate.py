@@ -47,7 +47,9 @@ def test_a_view_is_added_from_a_few_clips(model_path, model, tmp_path):
     found = calibrate_views(site.parent, tmp_path / "model", model_path)
     assert (found.views["new"].new, found.views["new"].patients_lacking, found.rejected_before) == (True, 15, None)
     with ViewClassifier.load(tmp_path / "model") as adapted:
-        assert sum(adapted.predict(picture).view == "new" for picture in scans("other", 20)) >= 16
+        results = [adapted.predict(picture) for picture in scans("other", 20)]
+        assert {result.best_view for result in results} == {"new"}
+        assert sum(result.accepted for result in results) >= 8, "four patients promise little"
         assert [adapted.predict(scan(view)).view for view in model.classes] == list(model.classes)
 
 

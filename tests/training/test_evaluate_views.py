@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from edge_infer import ViewClassifier, open_video
 from edge_infer.errors import UsageError
 from edge_infer.export.views import export_views
+from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT
 from edge_infer.scorers import SCORERS
 from edge_infer.training.checkpoint import Checkpoint
@@ -77,7 +78,9 @@ def test_a_checkpoint_is_measured_with_every_scorer_and_never_on_its_own_patient
 
 def test_a_relative_scorer_is_deployed(checkpoint, tmp_path):
     manifest = export_views(checkpoint, tmp_path / "model", scorer="relative-mahalanobis")
-    assert manifest.scorer.floor < 0
+    assert (
+        ModelFolder.read(tmp_path / "model").network().score_scale == manifest.scorer.threshold - manifest.scorer.floor
+    )
     cli("run", write_video(tmp_path / "a.avi", scans()), "--model", tmp_path / "model", "--overlay", tmp_path / "a.mp4")
     with ViewClassifier.load(tmp_path / "model") as model:
         assert [result.view for result in model.stream(scans("two"))][-1] == "two"

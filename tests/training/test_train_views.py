@@ -47,7 +47,7 @@ def test_defaults_are_the_papers_on_the_command_line_too():
 
 def test_resumed_run_ends_exactly_as_an_unbroken_one(table, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
-    monkeypatch.setattr("edge_infer.training.views.pick_device", lambda: torch.device("cpu"))
+    monkeypatch.setattr("edge_infer.training.team.device", lambda: torch.device("cpu"))
     train_views(table, tmp_path / "unbroken", SMALL, progress=(unbroken := Watch()))
     with pytest.raises(KeyboardInterrupt):
         train_views(table, tmp_path / "broken", SMALL, progress=Watch(interrupt=True))
