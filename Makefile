@@ -26,8 +26,8 @@ types: $(DEV)/installed
 # make starter CAMUS=path/to/labels.csv
 starter: $(DEV)/installed
 	$(DEV)/bin/edge-infer train views --data "$(CAMUS)" --out runs/starter \
-		--backbone efficientnet_b0.ra_in1k --size 224 --epochs 30 --synthetic-unknowns 0.3
-	$(DEV)/bin/edge-infer export runs/starter --out edge_infer/starter/views --force --half-weights \
+		--backbone efficientnet_b0.ra_in1k --size 192 --epochs 45 --synthetic-unknowns 0.35
+	$(DEV)/bin/edge-infer export runs/starter --out edge_infer/starter/views --force --half-weights --false-rejection-rate 0.04 \
 		--licence "CC BY-NC-SA 4.0, non-commercial scientific research only. Trained on CAMUS: Leclerc et al., IEEE TMI 38(9), 2019, doi 10.1109/TMI.2019.2900516" \
 		--notice "Research starter model that knows two views, A2C and A4C; non-commercial use only."
 
