@@ -1,7 +1,7 @@
 """Times the `native` backend beside its peers, interleaved in one run. Prints JSON.
 
 python -m benchmarks.cpu peers MODEL TABLE VIDEO [CHECKPOINT]   frame to decision, with feature errors on TABLE's scans
-python -m benchmarks.cpu family                                 other backbones, sizes and batches, untrained
+python -m benchmarks.cpu family [TEXT]                          other backbones, sizes and batches, untrained
 
 With CHECKPOINT, torch.compile is a peer. NUMBA_CPU_NAME and NUMBA_CPU_FEATURES choose another version of the kernels.
 """
@@ -117,7 +117,7 @@ def peers(folder: Path, table: Path, video: Path, checkpoint: Path | None = None
     return about | {"peer_versions": versions, "floor_ms": floor, "runs": figures}
 
 
-def family() -> dict[str, object]:
+def family(only: str = "") -> dict[str, object]:
     def timed(run: cpu_peers.Run, pixels: np.ndarray) -> list[float]:
         marks = [time.perf_counter()]
         while len(marks) < 3 or marks[-1] - marks[0] < 0.25:
@@ -127,19 +127,19 @@ def family() -> dict[str, object]:
 
     figures = {}
     for name, size, batch in FAMILY:
+        if only not in (title := f"{name}, {size} px, batch {batch}"):
+            continue
         graph, pixels = untrained_efficientnet(name, size), draw_probes(size)[np.arange(batch) % 3]
         ours, theirs = CpuBackbone(read_efficientnet(graph), THREADS), cpu_peers.onnx_runtime(graph, batch, THREADS)
         cases = {"native": (ours, pixels), "onnxruntime": (theirs, pixels[:, None])}
-        figures[f"{name}, {size} px, batch {batch}"] = interleave(
-            {n: lambda c=c: timed(*c) for n, c in cases.items()}, 4
-        )
+        figures[title] = interleave({n: lambda c=c: timed(*c) for n, c in cases.items()}, 4)
     return {"cases": figures}
 
 
 if __name__ == "__main__":
     job, paths = sys.argv[1:2], [Path(argument) for argument in sys.argv[2:]]
-    if (job, len(paths)) not in ((["peers"], 3), (["peers"], 4), (["family"], 0)):
+    if (job, len(paths)) not in ((["peers"], 3), (["peers"], 4), (["family"], 0), (["family"], 1)):
         sys.exit(__doc__)
     cv2.setNumThreads(0)
-    found = peers(*paths) if paths else family()
+    found = peers(*paths) if job == ["peers"] else family(*sys.argv[2:])
     print(json.dumps({"machine": describe_machine(), "kernels": TARGET.name, "threads": THREADS} | found, indent=2))

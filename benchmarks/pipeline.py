@@ -23,7 +23,7 @@ from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
 from edge_infer.training.checkpoint import Checkpoint
 
-ROUNDS = 9
+ROUNDS = 5
 PAUSE_S = 0.5  # idle thread pools spin for a while
 
 # One pass over the clip. It returns each frame's latency in milliseconds.
