@@ -54,7 +54,8 @@ class Feed:
 
         with self._changed:
             if self._newest and time.monotonic() - self._newest.arrived_s > oldest_s:
-                self._newest, self._passed_over = None, self._newest.dropped + 1
+                self._passed_over = self._newest.dropped + 1
+                self._newest = None
             self._changed.wait_for(lambda: self._newest or self.ended or over(), timeout_s)
             if over():
                 return None

@@ -99,7 +99,8 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return getattr(self, "_load_overload", super().load_overload)(signature, context)
+            load: Any = getattr(self, "_load_overload", None) or super().load_overload
+            return load(signature, context)
         except Exception:  # a damaged file, which compiling again replaces
             with suppress(OSError):
                 self.flush()
