@@ -1,10 +1,10 @@
 """Measures the starter model for its card. Prints JSON.
 
-python -m benchmarks.starter CAMUS_TABLE OTHER_SCANNERS_TABLE
+python -m benchmarks.starter CAMUS_TABLE OTHER_TABLE... [--model DIR] [--against DIR]
 """
 
+import argparse
 import json
-import sys
 import tempfile
 from collections import Counter, defaultdict
 from itertools import islice
@@ -17,22 +17,29 @@ from pydicom.examples import get_path
 
 from benchmarks import screens
 from edge_infer import ViewClassifier, open_video
-from edge_infer.fitting.ranking import auroc
 from edge_infer.labels import LabelledFile, read_labels
 
 NOT_CARDIAC = ("LUNG", "FETAL_HEAD")
 FPS = 30
 SPLICED_CLIPS = 50
+TIMED_ROUNDS = 10
 
 
 def count(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
+    """By label: the files, those whose nearest view is right, and what they were shown as."""
     counts = defaultdict(Counter)
     for file in files:
         result = model.classify(file.path)
-        counts[file.label].update(files=1, accepted=int(result.accepted), unsure=int(result.reason == "unsure"))
-        if file.label in model.classes:
-            counts[file.label].update(right_view=int(result.best_view == file.label))
-            counts[file.label].update(accepted_as_wrong_view=int(result.view not in (None, file.label)))
+        counts[file.label].update({"files": 1, "nearest_right": int(result.best_view == file.label), result.word: 1})
+    return counts
+
+
+def count_mirrored(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
+    """By label: what each file's first frame is shown as, once it is mirrored."""
+    counts = defaultdict(Counter)
+    for file in files:
+        mirrored = next(iter(open_video(file.path))).image[:, ::-1]
+        counts[file.label].update({"files": 1, model.predict(mirrored).word: 1})
     return counts
 
 
@@ -52,10 +59,11 @@ def splice(files: list[LabelledFile], path: Path) -> Path:
 def follow_splices(model: ViewClassifier, known: list[LabelledFile], unknown: list[LabelledFile]) -> dict[str, float]:
     """Clips of A2C, A4C, an unknown file and A2C or A4C again, drawn at random whatever the model makes of them."""
     rng, outcomes, lags_s = np.random.default_rng(0), Counter(), []
-    pools = {view: [file for file in known if file.label == view] for view in model.classes} | {None: unknown}
+    views = sorted({file.label for file in known})
+    pools = {view: [file for file in known if file.label == view] for view in views} | {None: unknown}
     with tempfile.TemporaryDirectory() as scratch:
         for _ in range(SPLICED_CLIPS):
-            truth = [*rng.permutation(model.classes), None, rng.choice(model.classes)]
+            truth = [*rng.permutation(views), None, rng.choice(views)]
             clip = splice([rng.choice(pools[view]) for view in truth], Path(scratch, "spliced.mp4"))
             shown = [result.view for result in model.stream(open_video(clip))]
             for number in range(1, len(truth)):
@@ -69,18 +77,6 @@ def follow_splices(model: ViewClassifier, known: list[LabelledFile], unknown: li
                     wrong = set(part[FPS // 2 :]) - {truth[number], None} or set(part) - before - {truth[number]}
                     outcomes["showed_a_wrong_view" if wrong else "showed_unknown"] += 1
     return {"splices": outcomes.total(), **outcomes, "longest_lag_s": round(max(lags_s), 2)}
-
-
-def rank_cardiac(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, object]:
-    """By clip: A2C and A4C against the other cardiac views."""
-    cardiac = [file for file in files if file.label not in NOT_CARDIAC]
-    unknown = np.array([file.label not in model.classes for file in cardiac])
-    ratios = np.array([model.classify(file.path).score / model.threshold for file in cardiac]).round(2)
-    return {
-        "auroc": round(auroc(unknown, ratios, np.ones(len(ratios))), 3),
-        "known_in_thresholds": sorted(ratios[~unknown].tolist()),
-        "unknown_in_thresholds": sorted(ratios[unknown].tolist()),
-    }
 
 
 def redraw(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
@@ -105,23 +101,41 @@ def redraw(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counte
     return counts
 
 
-def main(camus: Path, others: Path) -> None:
-    test = [file for file in read_labels(camus) if file.split == "test"]
-    elsewhere, cine = read_labels(others), LabelledFile(get_path("ybr_color"), "A4C")
-    with ViewClassifier.load() as model:
+def time_live_frames(models: list[ViewClassifier], clip: Path) -> list[float]:
+    """Each model's median ms for a 720 x 540 frame of a stream, with the models taking turns."""
+    frames = [cv2.resize(frame.image, (720, 540)) for frame in open_video(clip)] * 4
+    latencies_ms = [[] for _ in models]
+    for _ in range(TIMED_ROUNDS):
+        for model, found in zip(models, latencies_ms, strict=True):
+            found += [result.latency_ms for result in model.stream(frames)]
+    return [round(float(np.median(found)), 2) for found in latencies_ms]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("camus", type=Path)
+    parser.add_argument("tables", type=Path, nargs="+", help="of other scanners, each named after its folder")
+    parser.add_argument("--model", type=Path, help="in place of the starter")
+    parser.add_argument("--against", type=Path, help="a model to time beside it")
+    options = parser.parse_args()
+    test = [file for file in read_labels(options.camus) if file.split == "test"]
+    elsewhere = {table.parent.name: read_labels(table) for table in options.tables}
+    not_cardiac = [file for files in elsewhere.values() for file in files if file.label in NOT_CARDIAC]
+    with ViewClassifier.load(options.model) as model:
         report = {
             "model": model.manifest.files,
             "camus_test": count(model, test),
-            "other_scanners": count(model, elsewhere),
-            "pydicom_cine": count(model, [cine]),
-            "cardiac_clips": rank_cardiac(model, [*elsewhere, cine]),
+            "other_scanners": {name: count(model, files) for name, files in elsewhere.items()},
+            "other_scanners_mirrored": {name: count_mirrored(model, files) for name, files in elsewhere.items()},
             "camus_test_redrawn": redraw(model, test),
-            "splices": follow_splices(model, test, [file for file in elsewhere if file.label not in model.classes]),
+            "splices": follow_splices(model, test, not_cardiac),
         }
+        if options.against:
+            with ViewClassifier.load(options.against) as other:
+                ours_ms, theirs_ms = time_live_frames([model, other], get_path("ybr_color"))
+            report["live_frame"] = {"backend": model.backend, "median_ms": ours_ms, "against_median_ms": theirs_ms}
     print(json.dumps(report, indent=2))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -13,7 +13,7 @@ from edge_infer.errors import ModelError, UsageError
 from edge_infer.scorers.mahalanobis import VARIANTS
 from edge_infer.xray import preprocess as film_preprocess
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _PREPROCESSING = {"views": preprocess.METHOD, "xray": film_preprocess.METHOD}  # by task
 
@@ -36,9 +36,9 @@ class Scorer:
     def threshold_of(self, view: str) -> float:
         return self.thresholds.get(view, self.threshold)
 
-    def far_from(self, score: float) -> float:
-        """Beyond this, a frame is no borderline case."""
-        return self.floor + 3 * (score - self.floor)
+    def times(self, factor: float, score: float) -> float:
+        """The score that lies `factor` times as far from the floor."""
+        return self.floor + factor * (score - self.floor)
 
 
 @dataclass(frozen=True)

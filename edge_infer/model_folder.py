@@ -17,7 +17,7 @@ from edge_infer.errors import ModelError
 from edge_infer.fitting.gaussians import Gaussians
 from edge_infer.kernels.head import FeaturesHead, Head, JoinedHead
 from edge_infer.kernels.subspace_vote import SubspaceHead
-from edge_infer.manifest import MANIFEST, Manifest
+from edge_infer.manifest import FORMAT_VERSION, MANIFEST, Manifest
 from edge_infer.scorers.mahalanobis import VARIANTS, Mahalanobis
 from edge_infer.xray.ensemble import Ensemble
 
@@ -35,7 +35,7 @@ class ModelFolder:
     manifest: Manifest
     backbone: bytes = field(repr=False)
     gaussians: Gaussians = field(repr=False)
-    global_gaussian: Gaussians = field(repr=False)  # one class that holds every frame
+    global_gaussian: Gaussians | None = field(repr=False)  # of all frames: a relative scorer's, or a chest gate
     score_quantiles: Floats = field(repr=False)  # (101,) percentiles of the calibration patients' scores
     probes: Picture = field(repr=False)  # (count, size, size) synthetic inputs to the backbone
     ensemble: Ensemble | None = field(default=None, repr=False)  # of a chest model, whose one Gaussian is the gate
@@ -43,7 +43,8 @@ class ModelFolder:
 
     @property
     def scorer(self) -> Mahalanobis:
-        return Mahalanobis(self.gaussians, self.global_gaussian, VARIANTS[self.manifest.scorer.name])
+        variant = VARIANTS[self.manifest.scorer.name]
+        return Mahalanobis(self.gaussians, self.global_gaussian if variant.relative else None, variant)
 
     def network(self, features: bool = False) -> Network:
         """With `features`, a backend also gives the backbone's features, as `embedding`."""
@@ -73,12 +74,13 @@ class ModelFolder:
 
     def write(self, folder: Path, force: bool = False) -> None:
         tensors = {"calibration.quantiles": self.score_quantiles, "probes": self.probes}
-        tensors |= _pack("global", self.global_gaussian)
+        if self.global_gaussian:
+            tensors |= _pack("global", self.global_gaussian)
         tensors |= self.ensemble.pack() if self.ensemble else _pack("classes", self.gaussians)
         tensors = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
         files = {BACKBONE: self.backbone, HEAD: safetensors.numpy.save(tensors)}
         hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        files[MANIFEST] = replace(self.manifest, files=hashes).to_json().encode()
+        files[MANIFEST] = replace(self.manifest, files=hashes, format_version=FORMAT_VERSION).to_json().encode()
         with atomic.new_folder(folder, MODEL_FILES, force) as draft:
             for name, content in files.items():
                 atomic.write_file(draft / name, content)
@@ -102,8 +104,11 @@ class ModelFolder:
             manifest = Manifest.read(folder)
             backbone, head = (_read_checked(folder, name, manifest) for name in (BACKBONE, HEAD))
             tensors = safetensors.numpy.load(head)
-            everything, ensemble = _unpack("global", tensors), Ensemble.unpack(tensors) if manifest.vote else None
-            gaussians = everything if ensemble else _unpack("classes", tensors)
+            ensemble = Ensemble.unpack(tensors) if manifest.vote else None
+            gaussians = _unpack("global" if ensemble else "classes", tensors)
+            everything = gaussians if ensemble else None
+            if VARIANTS[manifest.scorer.name].relative:
+                everything = _unpack("global", tensors)
             quantiles, probes = tensors["calibration.quantiles"], tensors["probes"]
             model = ModelFolder(manifest, backbone, gaussians, everything, quantiles, probes, ensemble, folder)
         except OSError as error:

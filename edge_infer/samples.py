@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Sample:
     usable: Integers  # indices of the frames that are not blank
     patient: int = -1  # a serial number, which says nothing of who they are
     source: str | None = None
+    simulated: ClassVar[bool] = False  # drawn when it is read, with no file behind it
 
     def spread(self, count: int) -> list[int]:
         """Up to `count` usable frame indices, evenly spaced."""

@@ -14,13 +14,14 @@ from edge_infer.progress import Progress
 from edge_infer.read_ahead import map_ahead
 from edge_infer.samples import Sample
 from edge_infer.sources import Frame
-from edge_infer.training.augment import as_same_scanner, renditions
+from edge_infer.training.augment import as_same_scanner, renditions, vary_simulated
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.unknowns import scramble
 
 # Bounds the memory that fitting takes. A covariance of 1,536 features is settled long before this.
 _MOST_ROWS = 40_000
 _MOST_REDRAWN = 3
+_SIMULATED_ROWS = 48  # of each view of each heart
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def extract(
 
     def run(sample: Sample) -> list[Floats]:
         rng = np.random.default_rng([recipe.seed, int(sample.digest, 16)])
+        if sample.simulated:
+            frames = sample.read(sample.spread(_SIMULATED_ROWS))
+            return [backbone(vary_simulated(frame.image, recipe, rng)[None, None]) for frame in frames]
         frames = sample.read(sample.spread(frame_count))
         return [backbone(np.stack(renditions(frame, recipe, redrawn, rng))[:, None]) for frame in frames]
 

@@ -18,6 +18,8 @@ def clip_rates(
     model: ModelFolder, calibration: list[Sample], unknown: list[Sample], progress: Progress
 ) -> dict[str, float]:
     """Rejection rates after smoothing, with patients weighted equally. The files come in random order."""
+    if any(sample.simulated for sample in calibration):  # which have no files
+        return {}
     with ViewClassifier(model, load_backend(model.network(), model.manifest.fitted_by)) as classifier:
         frames, clips = _rejected(classifier, calibration, "Measuring held-out files", progress)
         rates = {"smoothed_frames_rejected": frames, "clips_rejected": clips}

@@ -90,6 +90,7 @@ def export_views(
     out: str | PathLike[str],
     *,
     data: str | PathLike[str] | None = None,
+    hearts: str | PathLike[str] | None = None,
     false_rejection_rate: float = 0.05,
     scorer: str = DEFAULT_SCORER,
     precision: str = "fp32",
@@ -100,7 +101,7 @@ def export_views(
     force: bool = False,
     progress: Progress = SILENT,
 ) -> Manifest:
-    """Write the model folder `out` from a checkpoint folder. `data` defaults to what it was trained on.
+    """Write the model folder `out` from a checkpoint folder. `data` and `hearts` default to its own.
 
     Below fp32, the statistics and the threshold are fitted again, and accuracy and AUROC may fall by `margin`.
     """
@@ -111,9 +112,11 @@ def export_views(
     trained = Checkpoint.read(folder)
     recipe = trained.recipe
     network, best_epoch = trained.best_network(folder, progress)
-    roles = find_roles(trained, data, progress)
+    roles = find_roles(trained, data, progress, hearts)
     training, calibration, unknown = roles.training, roles.calibration, roles.unknown
     note_too_few(len({sample.patient for sample in calibration}), false_rejection_rate, progress)
+    if any(sample.simulated for sample in calibration):
+        progress.note("The threshold is set on simulated views. Set it on real scans with `edge-infer calibrate`.")
 
     progress.note(f"Writing {recipe.backbone} as ONNX.")
     half_weights = half_weights and precision == "fp32"
@@ -124,11 +127,13 @@ def export_views(
     fitted = fitter.fit(graph)
     inputs = progress.track(real_inputs(calibration + unknown, recipe, _CHECKED_FRAMES), "Checking", None)
     tolerance = HALF_WEIGHTS_TOLERANCE if half_weights else FLOAT32_TOLERANCE
-    provenance = {
+    provenance: dict[str, Any] = {
         "best_epoch": best_epoch,
         "stored_weights": stored_type(precision, half_weights),
         "check": check_against_checkpoint(fitted.model, network.backbone, inputs, tolerance),
     }
+    if trained.hearts:
+        provenance["simulated_only"] = roles.simulated_only
     if precision != "fp32":
         exact, fitted = fitted, fitter.fit(lowered, precision)
         strange = list((real_inputs if unknown else scrambled_inputs)(unknown or calibration, recipe, _UNKNOWN_FRAMES))

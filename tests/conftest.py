@@ -8,6 +8,7 @@ from PIL import Image
 
 from edge_infer import ViewClassifier
 from tests.films import FINDINGS, write_films
+from tests.hearts import write_hearts
 from tests.scans import cli, dicom, save, scan, scans, write_video
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -58,6 +59,11 @@ def model_path(checkpoint):
 def model(model_path):
     with ViewClassifier.load(model_path, "onnxruntime") as classifier:
         yield classifier
+
+
+@pytest.fixture(scope="session")
+def hearts(tmp_path_factory):
+    return write_hearts(tmp_path_factory.mktemp("hearts"), 4)
 
 
 @pytest.fixture(scope="session")

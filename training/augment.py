@@ -18,12 +18,13 @@ from edge_infer.preprocess import prepare
 from edge_infer.sources import Frame
 from edge_infer.sources.levels import to_8_bits
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.screens import put_on_screen
+from edge_infer.training.screens import annotate, put_on_screen
 
 # Takes anatomy (side, side), float32 from 0 to 1, and gives other anatomy.
 Rearrange = Callable[[Picture, Generator], Picture]
 
 _MIRRORED_SHARE = 0.15
+_REDRAWN_SIMULATED_SHARE = 0.35
 _OTHER_PROBE_SHARE = 0.12  # of the unknowns, which get the wide top of a curved or linear probe
 
 
@@ -44,6 +45,25 @@ def as_another_scanner(scan: Picture, rng: Generator, rearrange: Rearrange | Non
     if rearrange and rng.random() < _OTHER_PROBE_SHARE:
         picture = cv2.resize(picture[round(len(scan) * rng.uniform(0.15, 0.5)) :], scan.shape)
     return prepare(put_on_screen(picture, rng), len(scan)).pixels
+
+
+def on_another_screen(scan: Picture, size_px: int, rng: Generator) -> Picture:
+    """The backbone's input for a sector (H, W) whose look is kept: at times mirrored, zoomed or written on."""
+    if rng.random() < _MIRRORED_SHARE:
+        scan = cv2.flip(scan, 1)
+    if rng.random() < 0.3:
+        top, bottom, left, right = (rng.random(4) ** 2 * 0.16 * len(scan)).astype(int).tolist()
+        scan = scan[top : len(scan) - bottom, left : scan.shape[1] - right]
+    if rng.random() < 0.12:
+        scan = annotate(scan, rng)
+    return prepare(put_on_screen(scan, rng), size_px).pixels
+
+
+def vary_simulated(scan: Picture, recipe: Recipe, rng: Generator) -> Picture:
+    """The backbone's input for a simulated sector (H, W). It has defects of its own, so most are not redrawn."""
+    if recipe.scanner_augmentation and rng.random() < _REDRAWN_SIMULATED_SHARE:
+        return as_another_scanner(prepare(scan, recipe.size_px).pixels, rng)
+    return on_another_screen(scan, recipe.size_px, rng)
 
 
 def as_same_scanner(scan: Picture, rng: Generator, rearrange: Rearrange) -> Picture:

@@ -15,13 +15,14 @@ from safetensors.torch import save
 
 from edge_infer import atomic, preprocess
 from edge_infer.errors import ModelError, UsageError
+from edge_infer.labels import UNKNOWN
 from edge_infer.progress import SILENT, Progress
 from edge_infer.training.fewshot.network import FewShotNetwork
 from edge_infer.training.network import Backbone, ViewNetwork
 from edge_infer.training.recipe import FewShotRecipe, Recipe
 from edge_infer.xray import preprocess as film_preprocess
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "checkpoint.json"
 BEST_WEIGHTS = "weights.safetensors"
 RESUME_STATE = "resume.safetensors"
@@ -42,7 +43,7 @@ class AnyCheckpoint(ABC, Generic[Settings, Net]):
 
     recipe: Settings
     classes: list[str]  # those that it trains on
-    data: str  # where the data was, for `export` to find it again
+    data: str  # where the data was, for `export` to find it again. Empty if there were only hearts.
     splits: dict[str, str] = field(repr=False)  # by file digest
     labels_digest: str  # changes if any file's label does
     preprocessing: str = preprocess.METHOD
@@ -90,9 +91,15 @@ class AnyCheckpoint(ABC, Generic[Settings, Net]):
 class Checkpoint(AnyCheckpoint[Recipe, ViewNetwork]):
     TASK, RECIPE = "views", Recipe
 
+    hearts: str | None = None  # where they were, if it learnt from simulation
+
+    @property
+    def outputs(self) -> list[str]:
+        """What each of the network's logits stands for."""
+        return [*self.classes, UNKNOWN] if self.recipe.learns_unknowns else self.classes
+
     def new_network(self, pretrained: bool) -> ViewNetwork:
-        outputs = len(self.classes) + self.recipe.learns_unknowns
-        return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), outputs)
+        return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), len(self.outputs))
 
 
 @dataclass(frozen=True)

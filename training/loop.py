@@ -32,9 +32,11 @@ class Task(Protocol):
         """Figures on held-out data."""
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """Float16 on a GPU. A CPU stays in float32, which trains these networks faster there."""
-    return torch.autocast(device.type, torch.float16, enabled=device.type == "cuda")
+def mixed_precision(device: torch.device, bfloat16: bool = False) -> torch.autocast:
+    """Float16 on a GPU. A CPU stays in float32 unless told, since only some have instructions for bfloat16."""
+    if device.type == "cpu":
+        return torch.autocast("cpu", torch.bfloat16, enabled=bfloat16)
+    return torch.autocast(device.type, torch.float16)
 
 
 class Loop:

@@ -27,10 +27,23 @@ class Backbone(nn.Module):
         except (RuntimeError, AssertionError) as error:
             raise UsageError(f"{name} cannot take pictures of {size_px} px; choose another --size") from error
 
+    def early_layers(self) -> list[nn.Module]:
+        """The layers up to the last whose maps are a quarter of the input's size, or larger."""
+        stages = [stage["module"] for stage in getattr(self.body, "feature_info", ()) if stage["reduction"] <= 4]
+        if not stages:
+            raise UsageError("this backbone has no layers at a quarter of its input's size; leave out --freeze-early")
+        layers = [layer for layer in self.body.modules() if _holds_weights(layer)]
+        last = set(self.body.get_submodule(stages[-1]).modules())
+        return layers[: max(at for at, layer in enumerate(layers) if layer in last) + 1]
+
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         # Folding this into the stem's weights would change what its zero padding means.
         features: torch.Tensor = self.body(pixels.float() * (2 / 255) - 1)
         return features
+
+
+def _holds_weights(layer: nn.Module) -> bool:
+    return next(layer.parameters(recurse=False), None) is not None
 
 
 def _find_in_timm(name: str) -> Any:

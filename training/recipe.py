@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from edge_infer.errors import UsageError
 from edge_infer.labels import UNKNOWN
 
+SIMULATED_FRAMES = 8000
 _SHARED_LIMITS = {"size_px": (32, 1024), "epochs": (0, 100_000), "learning_rate": (1e-9, 1), "seed": (0, 2**32 - 1)}
 
 
@@ -25,10 +26,15 @@ class Recipe:
     unknown: tuple[str, ...] = ()  # labels that do not become views
     outlier_exposure: bool = False  # their files are trained on, as one more class
     seed: int = 0
+    simulated_frames: int = 0  # in each epoch. With hearts, 0 stands for `SIMULATED_FRAMES`.
+    freeze_early: bool = False  # the layers down to a quarter of the input's size keep their weights
+    bfloat16: bool = False  # on a CPU
+    start_from: str | None = None  # a checkpoint that gives the first weights
 
     def __post_init__(self) -> None:
         limits: dict[str, tuple[float, float]] = {
             **_SHARED_LIMITS,
+            "simulated_frames": (0, 10_000_000),
             "batch_size": (2, 65_536),
             "label_smoothing": (0, 0.9),
             "frames_per_clip": (1, 10_000),
@@ -38,7 +44,7 @@ class Recipe:
 
     @property
     def learns_unknowns(self) -> bool:
-        return self.outlier_exposure or self.synthetic_unknowns > 0
+        return self.outlier_exposure or self.synthetic_unknowns > 0 or self.simulated_frames > 0
 
     def is_unknown(self, label: str) -> bool:
         """A view called "unknown" would read as a rejection, so that label always counts."""

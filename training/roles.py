@@ -1,13 +1,16 @@
 """Finds a view checkpoint's data again, and what each patient may still be used for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 
 from edge_infer.errors import UsageError
 from edge_infer.progress import Progress
-from edge_infer.samples import Sample, read_samples
+from edge_infer.samples import Sample, read_samples, spelled_as
 from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.splits import assign_splits
+from edge_infer.training.views.simulation.hearts import read_hearts
+from edge_infer.training.views.simulation.samples import simulated_samples
 
 
 @dataclass(frozen=True)
@@ -17,15 +20,34 @@ class Roles:
     unknown: list[Sample]  # files of unknown views that are no test, and that training did not see
     test: list[Sample]
 
+    @property
+    def simulated_only(self) -> list[str]:
+        """The views that have no real training file."""
+        real = {sample.label for sample in self.training if not sample.simulated}
+        return sorted({sample.label for sample in self.training} - real)
 
-def find_roles(trained: Checkpoint, data: str | PathLike[str] | None, progress: Progress) -> Roles:
+
+def find_roles(
+    trained: Checkpoint,
+    data: str | PathLike[str] | None,
+    progress: Progress,
+    hearts: str | PathLike[str] | None = None,
+) -> Roles:
+    """`data` and `hearts` default to what the checkpoint was trained on."""
+    simulated = _find_simulated(trained, hearts)
+    if data is None and not trained.data:
+        views = [sample for sample in simulated if sample.label in trained.classes]
+        training, calibration = ([s for s in views if s.split == split] for split in ("train", "calibration"))
+        return Roles(training, calibration, [], [])
     source = trained.find_data(data)
     samples = sorted(read_samples(source, progress), key=lambda sample: sample.digest)
+    if simulated:
+        samples = spelled_as(trained.classes, samples)
     unknown = [sample for sample in samples if trained.recipe.is_unknown(sample.label)]
     known = [sample for sample in samples if not trained.recipe.is_unknown(sample.label)]
     if strange := sorted({sample.label for sample in known} - set(trained.classes)):
         raise UsageError(f"{source}: has the labels {strange}, and the checkpoint knows only {trained.classes}")
-    gone = len(trained.splits.keys() - {sample.digest for sample in samples})
+    gone = len(trained.splits.keys() - {sample.digest for sample in samples + simulated})
     if gone and (new := len({sample.digest for sample in known} - trained.splits.keys())):
         # An edited file looks new, and a patient who was trained on must not set the threshold.
         change = f"{source}: lacks {gone} of the files that training used, and has {new} that it did not"
@@ -34,6 +56,7 @@ def find_roles(trained: Checkpoint, data: str | PathLike[str] | None, progress: 
         progress.note(f"{change}. Those are taken to be of new patients.")
     known = assign_splits(known, trained.recipe.seed, ("calibration",), trained.splits)
     training, calibration, test = ([s for s in known if s.split == split] for split in ("train", "calibration", "test"))
+    training += [sample for sample in simulated if sample.split == "train" and sample.label in trained.classes]
     if missing := sorted(set(trained.classes) - {sample.label for sample in training}):
         raise UsageError(f"{source}: has no training file for {missing}")
 
@@ -46,3 +69,18 @@ def find_roles(trained: Checkpoint, data: str | PathLike[str] | None, progress: 
         if split in ("test", None) and sample.patient not in used:
             tested.append(sample)
     return Roles(training, calibration, unseen, test + tested)
+
+
+def _find_simulated(trained: Checkpoint, hearts: str | PathLike[str] | None) -> list[Sample]:
+    if trained.hearts is None:
+        if hearts is not None:
+            raise UsageError("the checkpoint was trained without hearts, so --hearts does not apply")
+        return []
+    if hearts is None and not Path(trained.hearts).exists():
+        raise UsageError(f"{trained.hearts}: the hearts are no longer there; say where they are with --hearts")
+    folder = Path(trained.hearts if hearts is None else hearts)
+    samples = [sample for sample in simulated_samples(read_hearts(folder)) if sample.digest in trained.splits]
+    found = {trained.splits[sample.digest] for sample in samples}
+    if not found >= ({"train"} if trained.data else {"train", "calibration"}):
+        raise UsageError(f"{folder}: lacks the hearts that the checkpoint was trained on")
+    return [replace(sample, split=trained.splits[sample.digest]) for sample in samples]

@@ -48,8 +48,10 @@ class Run:
 def describe_splits(samples: list[Sample], progress: Progress) -> tuple[dict[str, str], str]:
     """Each file's split, and a digest that changes if any label does."""
     for split in ("train", "val", "calibration", "test"):
-        if members := [sample for sample in samples if sample.split == split]:
+        if members := [sample for sample in samples if sample.split == split and not sample.simulated]:
             patients, labels = len({sample.patient for sample in members}), sorted({s.label for s in members})
             progress.note(f"{split}: {len(members)} files of {patients} patients, in {', '.join(labels)}")
+        if hearts := {sample.patient for sample in samples if sample.split == split and sample.simulated}:
+            progress.note(f"{split}: simulated views of {len(hearts)} hearts")
     labels_digest = hashlib.sha256("\n".join(sample.label for sample in samples).encode()).hexdigest()
     return {sample.digest: str(sample.split) for sample in samples}, labels_digest

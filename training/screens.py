@@ -25,6 +25,19 @@ def put_on_screen(scan: Picture, rng: Generator) -> Picture:
     return screen
 
 
+def annotate(scan: Picture, rng: Generator) -> Picture:
+    """Callipers, cursors and lettering over the scan itself."""
+    marked, ink = scan.copy(), int(rng.integers(100, 256))
+    for _ in range(rng.integers(1, 7)):
+        start, end = (rng.uniform(0.1, 0.9, (2, 2)) * scan.shape[::-1]).astype(int).tolist()
+        if rng.random() < 0.3:
+            cv2.line(marked, start, end, ink, 1, cv2.LINE_AA)
+        else:
+            text = "".join(rng.choice(list(string.ascii_letters), rng.integers(2, 6)))
+            cv2.putText(marked, text, start, cv2.FONT_HERSHEY_SIMPLEX, len(scan) * rng.uniform(0.001, 0.002), ink)
+    return marked
+
+
 def _draw_graphics(screen: Picture, rng: Generator) -> None:
     height, width = screen.shape
     ink = int(rng.integers(120, 256))

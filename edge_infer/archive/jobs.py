@@ -61,12 +61,13 @@ class Job:
     threads: int | None = None
     crop: Sequence[int] | None = None
     pictures: bool = False
+    only: Sequence[str] | None = None  # the wanted views
 
     def load(self) -> Classifier:
         backend = load_backend(self.model.network(), self.backend, self.threads)
         if self.model.ensemble:
             return XrayClassifier(self.model.manifest, backend, self.threads)
-        return ViewClassifier(self.model, backend)
+        return ViewClassifier(self.model, backend, self.only)
 
     def outcomes(self, classifier: Classifier, files: Iterable[File], observer: Observer) -> Iterator[Outcome]:
         """One for each file, in order."""

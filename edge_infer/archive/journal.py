@@ -29,7 +29,7 @@ class Journal:
         sound = [Path(entry["path"]) in wanted and self._is_sound(entry) for entry in self._entries()]
         if any(sound) and next(self._lines()) != header:
             raise UsageError(
-                f"{output}: holds {sum(sound)} files of a stopped run with another model, crop or version; "
+                f"{output}: holds {sum(sound)} files of a stopped run with another model, crop, --only or version; "
                 "use the same to go on, or choose another --output, or replace it with --restart"
             )
         self.finished: set[Path] = set()

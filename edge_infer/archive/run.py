@@ -45,6 +45,8 @@ def run_archive(
         if isinstance(output, Path):
             if not output.exists() or output.is_file():
                 run = {"version": __version__, "model": manifest.to_json(), "crop": job.crop}
+                if job.only:
+                    run["only"] = job.only
                 journal = stack.enter_context(closing(Journal(output, run, files if resume else [])))
             classes, kept = manifest.classes if job.model.ensemble else None, journal.output_bytes if journal else 0
             writer = stack.enter_context(closing(RowWriter(output, classes, kept_bytes=kept)))

@@ -9,17 +9,18 @@ from typing import Annotated
 import typer
 
 from edge_infer import __version__
-from edge_infer.cli import bench, build, calibrate, doctor, enroll, evaluate, export, run, train
+from edge_infer.cli import bench, build, calibrate, doctor, enroll, evaluate, export, run, simulate, train
 from edge_infer.cli.terminal import complain
 from edge_infer.errors import EdgeInferError, InputError
 
-_EXTRAS = {**dict.fromkeys(("onnxscript", "timm", "torch", "torchvision"), "train"), "ray": "ray"}
+_EXTRAS = {**dict.fromkeys(("nibabel", "onnxscript", "timm", "torch", "torchvision"), "train"), "ray": "ray"}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run.run)
 app.command()(run.demo)
 app.command()(enroll.enroll)
 app.command()(calibrate.calibrate)
+app.command()(simulate.simulate)
 app.add_typer(train.app, name="train")
 app.command()(export.export)
 app.command()(evaluate.evaluate)

@@ -36,7 +36,8 @@ def run_batch(
     files, passed_over = list_files(inputs)
     settings.check_outputs([file.path for file in files])
     model = open_enrolled(settings.model) if chest else ModelFolder.open(settings.model, "views")
-    job, manifest = Job(model, settings.backend, settings.threads, settings.crop, bool(settings.report)), model.manifest
+    manifest, wanted = model.manifest, settings.wanted(model.manifest)
+    job = Job(model, settings.backend, settings.threads, settings.crop, bool(settings.report), wanted)
     monitor, drift = DriftMonitor(model.score_quantiles, manifest.scorer.threshold), None
     printer = _Printer(settings, chest, len(files), manifest.scorer.threshold, captions or {})
     about = describe_model(manifest)

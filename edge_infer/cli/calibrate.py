@@ -19,6 +19,7 @@ _METHODS = {
     "pooled": "shared with the other views that have too few",
     "few": "the highest of its few patients', which promises no rate",
     "base": "the base's, which promises no rate here",
+    "capped": "as loose as is safe against other views, which promises no rate",
 }
 
 
@@ -73,7 +74,7 @@ def _describe(found: "Calibration", rate: float) -> list[str]:
         lacking = f" A rate of {100 * rate:g}% for this view takes {plural(view.patients_lacking, 'more patient')}."
         lines.append(f"{line}, {_METHODS[view.method]}.{lacking * bool(view.patients_lacking)}")
         if (share := found.rejected_by_view.get(name, 0)) > max(2 * rate, 0.1):
-            lines.append(f"    Held out, {share:.0%} of its frames are rejected all the same. It needs more patients.")
+            lines.append(f"    Held out, {share:.0%} of its frames are rejected. Add patients, or `train` on them.")
     if found.rejected_before is not None:
         lines.append(f"The base rejected {found.rejected_before:.1%} of the frames of its views.")
     lines.append(f"Now {found.rejected_after:.1%} of the frames are rejected, each with its patient held out.")

@@ -29,6 +29,9 @@ def export(
     data: Annotated[
         Path | None, Option(metavar="DIR_OR_CSV", help="Labelled scans.", show_default="the training data")
     ] = None,
+    hearts: Annotated[
+        Path | None, Option(metavar="DIR", help="Where its hearts are now.", show_default="where they were")
+    ] = None,
     false_rejection_rate: Annotated[float, Option(help="Share of good frames or films that may be rejected.")] = 0.05,
     scorer: Annotated[ScorerName | None, Option(help="Of a view model.", show_default="normalised-mahalanobis")] = None,
     precision: Annotated[Precision, Option(help="Of the backbone. The head stays fp32.")] = Precision.fp32,
@@ -46,6 +49,7 @@ def export(
     from edge_infer.export.build import build, find_builder
     from edge_infer.export.views import export_views
     from edge_infer.export.xray import export_xray
+    from edge_infer.scorers.mahalanobis import DEFAULT_SCORER
     from edge_infer.training.checkpoint import FewShotCheckpoint, read_task
 
     if tensorrt:
@@ -53,7 +57,13 @@ def export(
     chest = read_task(checkpoint) == FewShotCheckpoint.TASK
     if chest and scorer:
         raise UsageError("--scorer is for view models; a chest model's gate is always the plain distance")
-    write = partial(export_views, scorer=scorer.value) if scorer else export_xray if chest else export_views
+    if chest and hearts:
+        raise UsageError("--hearts is for view models, and this is a chest model")
+    write = (
+        export_xray
+        if chest
+        else partial(export_views, hearts=hearts, scorer=scorer.value if scorer else DEFAULT_SCORER)
+    )
     manifest = write(
         checkpoint,
         out,

@@ -37,7 +37,8 @@ def run_live(
     folder, failures = ModelFolder.open(settings.model, "views"), list[InputError]()
     report = Report(settings.report, describe_model(folder.manifest)) if settings.report else None
     with ExitStack() as stack:
-        model = stack.enter_context(load_job(Job(folder, settings.backend, settings.threads)))
+        job = Job(folder, settings.backend, settings.threads, only=settings.wanted(folder.manifest))
+        model = stack.enter_context(load_job(job))
         assert isinstance(model, ViewClassifier)
         say(f"{describe_model(folder.manifest)} {describe_backend(model)}")
         painters: list[Callable[[LiveStep], object]] = []

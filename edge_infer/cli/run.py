@@ -36,6 +36,10 @@ def run(
         Option(metavar="X,Y,WIDTH,HEIGHT", help="Look for the scan only here, in pixels.", rich_help_panel="Inputs"),
     ] = None,
     model: Model = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="VIEW,VIEW", help="Accept these views alone, and reject the others as not_wanted."),
+    ] = None,
     backend: Backend = "auto",
     threads: Threads = None,
     json: Annotated[
@@ -94,6 +98,7 @@ def run(
         (inputs and camera is not None, "give --camera or files, not both"),
         (images and (video or overlay), "--images is for chest X-rays, and goes with neither --video nor --overlay"),
         (images and (crop or live), "--images is for chest X-rays, and goes with neither --crop nor --realtime"),
+        (images and only, "--images is for chest X-rays, and --only names echo views"),
         (images and not model, "--images needs --model; make one from a few films with `edge-infer enroll`"),
         ((preview or duration is not None) and not live, "--preview and --duration need --camera or --realtime"),
         ((size or fps or pixel_format) and camera is None, "--size, --fps and --pixel-format need --camera"),
@@ -107,7 +112,7 @@ def run(
 
     if box := _numbers("--crop", crop, ",", "X,Y,WIDTH,HEIGHT in pixels, such as 120,60,400,380", 4):
         Box.from_crop(box)
-    settings = Settings(model, backend, threads, box, json, output, overlay, report)
+    settings = Settings(model, backend, threads, box, json, output, overlay, report, ",".join(only) if only else None)
     if not live:
         from edge_infer.cli.batch import run_batch
 

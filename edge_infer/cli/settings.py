@@ -12,6 +12,7 @@ from edge_infer.cli.terminal import say
 from edge_infer.errors import UsageError
 from edge_infer.manifest import Manifest
 from edge_infer.outputs.rows import Record, RowWriter, json_line
+from edge_infer.views.wanted import wanted_views
 
 if TYPE_CHECKING:
     from edge_infer.outputs.overlay import OverlayWriter
@@ -27,6 +28,10 @@ class Settings:
     output: Path | None = None
     overlay: Path | None = None
     report: Path | None = None
+    only: str | None = None
+
+    def wanted(self, manifest: Manifest) -> tuple[str, ...] | None:
+        return None if self.only is None else wanted_views(manifest.classes, self.only)
 
     @property
     def streams(self) -> bool:

@@ -9,6 +9,7 @@ _MOST_SEGMENTS = 12
 _REASONS = {
     "unknown_view": "unlike every known view",
     "unsure": "a known view, either {} or {}",
+    "not_wanted": "it is {}, which --only leaves out",
     "blank": "blank",
     "not_a_chest_xray": "unlike a frontal chest X-ray",
     "other_modality": "its header names another modality",

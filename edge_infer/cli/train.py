@@ -10,6 +10,7 @@ from edge_infer.cli.figures import describe_views
 from edge_infer.cli.options import VoteRule
 from edge_infer.cli.process import keep_freed_memory
 from edge_infer.cli.terminal import TerminalProgress, printable, say
+from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 
 _HELP = """Train a checkpoint. Needs the train extra.
@@ -21,13 +22,20 @@ app = Typer(no_args_is_help=True, help=_HELP)
 
 @app.command()
 def views(
-    data: Annotated[
-        Path,
-        Option(metavar="DIR_OR_CSV", help="A folder for each view, or a table of path, label, patient, split."),
-    ],
     out: Annotated[Path, Option(metavar="CHECKPOINT", help="The folder to write. The same command resumes it.")],
+    data: Annotated[
+        Path | None,
+        Option(metavar="DIR_OR_CSV", help="A folder for each view, or a table of path, label, patient, split."),
+    ] = None,
+    hearts: Annotated[
+        Path | None, Option(metavar="DIR", help="3-D hearts, to draw fresh simulated views from in each epoch.")
+    ] = None,
+    simulated_frames: Annotated[int, Option(help="In each epoch.", show_default="8000 with --hearts")] = 0,
     backbone: Annotated[str, Option(help="Any timm model.")] = "efficientnet_b3",
     pretrained: Annotated[bool, Option(help="Start from timm's weights, downloaded once.")] = True,
+    start_from: Annotated[
+        Path | None, Option(metavar="CHECKPOINT", help="Go on from its weights, keeping or changing its views.")
+    ] = None,
     size: Annotated[int, Option(help="The side of the input, in pixels.")] = 224,
     epochs: Annotated[int, Option(help="0 keeps the backbone as it is.")] = 200,
     batch_size: Annotated[int, Option(help="Frames in each step.")] = 32,
@@ -43,6 +51,10 @@ def views(
     outlier_exposure: Annotated[
         bool, Option("--outlier-exposure", help="Train on the files of unknown views, as one more class.")
     ] = False,
+    freeze_early: Annotated[
+        bool, Option("--freeze-early", help="Keep the first layers' pretrained weights, for speed.")
+    ] = False,
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Faster on a CPU with AVX-512 BF16 or AMX.")] = False,
     folds: Annotated[
         int | None, Option(metavar="K", help="Cross-validate by patient: train K checkpoints, and test each.")
     ] = None,
@@ -75,16 +87,22 @@ def views(
         synthetic_unknowns=synthetic_unknowns,
         unknown=tuple(unknown or ()),
         outlier_exposure=outlier_exposure,
+        simulated_frames=simulated_frames,
+        freeze_early=freeze_early,
+        bfloat16=bfloat16,
+        start_from=str(start_from.absolute()) if start_from else None,
         seed=seed,
     )
     if folds is not None:
         from edge_infer.training.evaluation.folds import REPORT, cross_validate
 
-        found = cross_validate(data, out, folds, recipe, workers=workers, force=force, progress=progress)
+        if data is None:
+            raise UsageError("--folds tests on real patients, so it needs --data")
+        found = cross_validate(data, out, folds, recipe, hearts=hearts, workers=workers, force=force, progress=progress)
         print(*map(printable, describe_views(found.figures)), sep="\n")
         say(f"Wrote {out / REPORT}.json and .html")
         return
-    checkpoint = train_views(data, out, recipe, workers=workers, force=force, progress=progress)
+    checkpoint = train_views(data, out, recipe, hearts=hearts, workers=workers, force=force, progress=progress)
     following = f"edge-infer export {shlex.quote(str(out))} --out model"
     if progress is not SILENT:
         print(printable(f"{out} knows {', '.join(checkpoint.classes)}. Next: {following}"))

@@ -5,24 +5,28 @@ from typing import Literal
 
 import numpy as np
 
-from edge_infer.arrays import Floats, Integers
+from edge_infer.arrays import Flags, Floats, Integers
 from edge_infer.errors import UsageError
 from edge_infer.fitting.temperature import fit_temperature
-from edge_infer.fitting.threshold import Features, conformal_threshold, patient_folds, patients_needed
+from edge_infer.fitting.threshold import Features, conformal_threshold, patient_folds, patient_weights, patients_needed
 from edge_infer.manifest import Scorer
 from edge_infer.scorers.mahalanobis import Mahalanobis
 
 # More than export's, since the final statistics see every patient and a fold's should be nearly as good.
 _FOLDS = 10
 _FRAMES_WORTH = 4  # one patient's frames of a view count as this many samples, at most
+# A site's files show what a threshold lets through, and never what it keeps out. Past this many times the base's, a
+# view takes in its neighbours.
+_MOST_LOOSENING = 1.5
+_CHANCE = 0.01  # below which a site's rejections are too many to be bad luck
 
 
 @dataclass(frozen=True)
 class ViewThreshold:
     threshold: float
     # conformal: from its own patients. pooled: with the other views that have too few. few: the highest of a new
-    # view's too few patients. base: the base's. The last two promise no rate.
-    method: Literal["conformal", "pooled", "few", "base"]
+    # view's too few patients. base: the base's. capped: as loose as is safe. The last three promise no rate.
+    method: Literal["conformal", "pooled", "few", "base", "capped"]
     patients: int
     patients_lacking: int  # for a threshold of its own
     new: bool
@@ -59,6 +63,7 @@ def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[
     # A new view's scores run higher, and would loosen the threshold of any view that they were pooled with.
     rare = np.flatnonzero(counts[:known] < needed)
     pooled = len(np.unique(site.patients[np.isin(site.targets, rare)])) >= needed
+    rejected_by_base = _beyond_thresholds(base.distances(site.values), settings, classes)
     views = {}
     for at, (name, count) in enumerate(zip(classes, counts.tolist(), strict=True)):
         view = ViewThreshold(settings.threshold_of(name), "base", count, max(0, needed - count), at >= known)
@@ -68,7 +73,9 @@ def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[
             view = replace(view, threshold=max(view.threshold, threshold_of(np.array([at]))), method="few")
         elif count and pooled:
             view = replace(view, threshold=threshold_of(rare), method="pooled")
-        views[name] = view
+        rows = np.isin(site.targets, rare if view.method == "pooled" else at)
+        needs_room = view.new or _is_too_often(rejected_by_base[rows], site.patients[rows], rate)
+        views[name] = _limited(view, settings, name, needs_room)
     thresholds = {name: view.threshold for name, view in views.items()}
     settings = replace(
         settings,
@@ -79,6 +86,36 @@ def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[
     if len(np.unique(site.patients)) >= needed and np.count_nonzero(counts) > 1:
         settings = replace(settings, temperature=fit_temperature(distances, site.targets))
     return SiteFit(_adapt(base, site), settings, views, distances)
+
+
+def _limited(view: ViewThreshold, base: Scorer, name: str, needs_room: bool) -> ViewThreshold:
+    """A threshold rises above the base's only if it has to, and then only so far."""
+    before = base.threshold_of(name)
+    if view.threshold > before and not needs_room:
+        return replace(view, threshold=before, method="base")
+    if view.threshold > (ceiling := base.times(_MOST_LOOSENING, before)):
+        return replace(view, threshold=ceiling, method="capped")
+    return view
+
+
+def _beyond_thresholds(distances: Floats, settings: Scorer, classes: list[str]) -> Flags:
+    thresholds = np.array([settings.threshold_of(name) for name in classes])
+    return np.asarray(distances.min(axis=1) > thresholds[distances.argmin(axis=1)])
+
+
+def _is_too_often(rejected: Flags, patients: Integers, rate: float) -> bool:
+    """Whether more is rejected than chance explains at `rate`, by a binomial test over patients.
+
+    Among 20 patients the highest score sets a threshold, so without this test one hard patient would loosen it.
+    """
+    if not rejected.any():
+        return False
+    count = len(np.unique(patients))
+    failed = round(count * float(patient_weights(patients) @ rejected))
+    outcomes = np.arange(count)
+    log_steps = np.log((count - outcomes) / (outcomes + 1) * rate / (1 - rate))
+    log_chances = count * np.log1p(-rate) + np.r_[0, log_steps.cumsum()]
+    return bool(np.exp(log_chances[failed:]).sum() < _CHANCE)
 
 
 def _adapt(base: Mahalanobis, site: Features) -> Mahalanobis:

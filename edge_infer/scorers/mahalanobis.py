@@ -43,7 +43,7 @@ def find_variant(name: str) -> Variant:
 @dataclass(frozen=True)
 class Mahalanobis(FeatureScorer):
     classes: Gaussians
-    background: Gaussians  # one class that holds every frame
+    background: Gaussians | None  # one class that holds every frame. Only a relative variant has it.
     variant: Variant
 
     @staticmethod
@@ -52,21 +52,22 @@ class Mahalanobis(FeatureScorer):
         rows, targets = variant.rows(evidence.features), evidence.targets
         if variant.relative and not targets.any():
             raise UsageError(f"{name} needs two views or more: with one, the two distances are the same")
-        return Mahalanobis(fit_gaussians(rows, targets), fit_gaussians(rows, np.zeros_like(targets)), variant)
+        background = fit_gaussians(rows, np.zeros_like(targets)) if variant.relative else None
+        return Mahalanobis(fit_gaussians(rows, targets), background, variant)
 
     def adapted(self, features: Floats, targets: Integers, weights: Floats) -> "Mahalanobis":
-        """Moved towards a site's frames, as `adapt_gaussians` does. An unused background stays as it is."""
+        """Moved towards a site's frames, as `adapt_gaussians` does."""
         rows, background = self.variant.rows(features), self.background
-        if self.variant.relative:
+        if background:
             background = adapt_gaussians(background, rows, np.zeros_like(targets), weights)
         return Mahalanobis(adapt_gaussians(self.classes, rows, targets, weights), background, self.variant)
 
     def distances(self, features: Floats) -> Floats:
         rows = self.variant.rows(features)
         distances = self.classes.distances(rows)
-        return distances - self.background.distances(rows) if self.variant.relative else distances
+        return distances - self.background.distances(rows) if self.background else distances
 
     def head(self) -> MahalanobisHead:
-        background = (self.background.means[0], self.background.whitening) if self.variant.relative else None
+        background = (self.background.means[0], self.background.whitening) if self.background else None
         means, whitening = self.classes.means, self.classes.whitening
         return MahalanobisHead(means, whitening, normalise=self.variant.normalised, background=background)

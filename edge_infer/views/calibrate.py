@@ -23,6 +23,7 @@ from edge_infer.samples import Sample, inspect_scans, spelled_as
 MOST_FILES = 5_000
 _FRAMES_PER_FILE = 8
 _MOST_FRAMES = 20_000
+_MISFIT = 3.0  # times the usual score
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def _misfits(
     medians = np.array([np.median(part) for part in np.split(scores, np.flatnonzero(np.diff(owners)) + 1)])
     labels, misfit = np.array([sample.label for sample in samples]), np.zeros(len(samples), bool)
     for view in set(known) & set(labels):
-        limit = old.far_from(max(old.threshold_of(view), float(np.median(medians[labels == view]))))
+        limit = old.times(_MISFIT, max(old.threshold_of(view), float(np.median(medians[labels == view]))))
         misfit |= (labels == view) & ~(medians <= limit)
     for at in np.flatnonzero(misfit):
         progress.note(f"Left out {samples[at].path}, which looks nothing like {samples[at].label}; check its label.")

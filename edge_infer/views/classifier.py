@@ -32,9 +32,10 @@ from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.drift import Drift, DriftMonitor
 from edge_infer.views.gpu_frames import GpuFrames
 from edge_infer.views.results import ClipResult, FrameResult, LiveResult, Reason
-from edge_infer.views.smoothing import Reading, Smoother
+from edge_infer.views.smoothing import BORDERLINE, Reading, Smoother
 from edge_infer.views.tracking import AreaTracker
 from edge_infer.views.verdict import Verdict
+from edge_infer.views.wanted import wanted_views
 
 AnyFrame: TypeAlias = Picture | CudaArray | Frame
 
@@ -74,8 +75,9 @@ class _Measured:
 class ViewClassifier(LoadedModel):
     """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
 
-    def __init__(self, model: ModelFolder, backend: Backend) -> None:
+    def __init__(self, model: ModelFolder, backend: Backend, only: Iterable[str] | None = None) -> None:
         super().__init__(model.manifest, backend)
+        self.wanted = wanted_views(self.classes, only)
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
         self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
         self._gpu_frames, self._sessions = GpuFrames(), WeakSet[Session]()
@@ -89,11 +91,20 @@ class ViewClassifier(LoadedModel):
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str] | None = None, backend: str = "auto", *, threads: int | None = None
+        cls,
+        path: str | PathLike[str] | None = None,
+        backend: str = "auto",
+        *,
+        threads: int | None = None,
+        only: Iterable[str] | None = None,
     ) -> "ViewClassifier":
-        """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8."""
+        """Load a model folder, or the starter model. `threads` defaults to the usable cores, up to 8.
+
+        With `only`, any other view that the model knows is rejected as "not_wanted".
+        """
         model = ModelFolder.open(path, "views")
-        return cls(model, load_backend(model.network(), backend, threads))
+        wanted = wanted_views(model.manifest.classes, only)
+        return cls(model, load_backend(model.network(), backend, threads), wanted)
 
     @property
     def drift(self) -> Drift | None:
@@ -175,7 +186,7 @@ class ViewClassifier(LoadedModel):
             measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
             measured = (self._measure(item) for item in located)
-        smoother = Smoother([self.manifest.scorer.far_from(limit) for limit in self.thresholds.values()])
+        smoother = Smoother([self.manifest.scorer.times(BORDERLINE, limit) for limit in self.thresholds.values()])
         with closing(located), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)
@@ -215,14 +226,16 @@ class ViewClassifier(LoadedModel):
         if reading.reason == "unsure":
             rivals = (pair for pair in zip(reading.probabilities, self.classes, strict=True) if pair[1] != best_view)
             second_view = max(rivals)[1]
+        # After steadying, so that a view that is not wanted still outvotes a wanted neighbour.
+        reason = reading.reason or (None if best_view in self.wanted else "not_wanted")
         result = FrameResult(
             source=source,
             frame=frame.index,
             time_s=frame.time_s,
-            view=None if reading.reason else best_view,
+            view=None if reason else best_view,
             best_view=best_view,
-            accepted=reading.reason is None,
-            reason=reading.reason,
+            accepted=reason is None,
+            reason=reason,
             confidence=reading.probabilities[reading.nearest],
             score=reading.score,
             raw_score=raw.score,

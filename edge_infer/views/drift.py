@@ -50,7 +50,7 @@ class DriftMonitor:
 
     def add(self, result: FrameResult | ClipResult) -> None:
         with self._lock:
-            if result.reason in (None, "unsure", "unknown_view"):
+            if result.reason in (None, "unsure", "not_wanted", "unknown_view"):
                 self._scores.append(None if result.reason == "unknown_view" else result.score)
 
     def clear(self) -> None:

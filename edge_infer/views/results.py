@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "incomplete", "no_signal"]
-_WORDS: dict[Reason | None, str] = {"unsure": "unsure", "no_signal": "no signal"}
+Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "not_wanted", "incomplete", "no_signal"]
+_WORDS: dict[Reason | None, str] = {"unsure": "unsure", "not_wanted": "not wanted", "no_signal": "no signal"}
 
 
 class _Decision:
@@ -13,7 +13,7 @@ class _Decision:
 
     @property
     def word(self) -> str:
-        """What to show: the view, "unknown", "unsure" or "no signal"."""
+        """What to show: the view, "unknown", "unsure", "not wanted" or "no signal"."""
         return self.view or _WORDS.get(self.reason, "unknown")
 
 

@@ -4,6 +4,9 @@ Each frame votes for a view or for "unknown". A view appears once it holds two t
 second, and stays until it holds a third or less. So one odd frame changes nothing, a real change shows
 in a third of a second, and no view appears that the frames did not vote for. Averaged distances lack
 that last property: on the way from one class to another they can pass close to a third.
+
+Steadying carries only borderline frames. One that lies clearly beyond the threshold is rejected whatever came before
+it, and so is every frame while most of the window lies beyond it.
 """
 
 import math
@@ -14,6 +17,7 @@ from statistics import fmean, median_low
 from edge_infer.views.results import Reason
 
 WINDOW_S = 0.5
+BORDERLINE = 1.2  # times the threshold
 _MOST_VOTES = 256
 
 
@@ -32,7 +36,7 @@ class Reading:
 
 
 class Smoother:
-    """The state of one stream. A score above its nearest view's entry in `far` is rejected without a vote."""
+    """The state of one stream. `far` holds, for each view, the highest score that can be shown as that view."""
 
     def __init__(self, far: list[float]) -> None:
         self._far = far
@@ -56,6 +60,9 @@ class Smoother:
         if 3 * votes[reading.vote] >= 2 * len(readings):
             self._shown = reading.vote
         elif 3 * votes[self._shown] <= len(readings):
+            self._shown = None
+        unknown = sum(earlier.reason == "unknown_view" for earlier in readings)
+        if self._shown is not None and (2 * unknown > len(readings) or reading.score > self._far[self._shown]):
             self._shown = None
         return self._summarise(readings)
 

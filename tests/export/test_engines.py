@@ -45,8 +45,8 @@ def test_float16_and_int8(lowered_path, library):
 
 def test_every_kind_of_head_goes_into_an_engine(model_path, library):
     model = ModelFolder.read(model_path)
-    network, everything = model.network(), model.global_gaussian
-    background = (everything.means[0], everything.whitening)
+    network = model.network()
+    background = (model.gaussians.means.mean(axis=0), model.gaussians.whitening / 2)
     for head in (
         MahalanobisHead(model.gaussians.means, model.gaussians.whitening, normalise=True, background=background),
         SubspaceHead(*subspace_weights(3, network.head.width, 20, 6, 2)),

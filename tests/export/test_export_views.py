@@ -11,7 +11,7 @@ from edge_infer.backends.onnx_runtime import Session
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.export import views
 from edge_infer.model_folder import ModelFolder
-from edge_infer.training.checkpoint import Checkpoint
+from edge_infer.training.checkpoint import FORMAT_VERSION, Checkpoint
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.views import train_views
 from tests.scans import scan
@@ -92,6 +92,6 @@ def test_refusals(checkpoint, model_path, tmp_path):
     replace(trained, splits={digest[::-1]: split for digest, split in trained.splits.items()}).write(copy)
     with pytest.raises(UsageError, match="lacks 60 of the files that training used"):
         views.export_views(copy, tmp_path / "model")
-    replace(Checkpoint.read(copy), format_version=2).write(copy)
+    replace(Checkpoint.read(copy), format_version=FORMAT_VERSION + 1).write(copy)
     with pytest.raises(ModelError, match="upgrade"):
         views.export_views(copy, tmp_path / "model")

@@ -55,6 +55,15 @@ def test_the_two_kinds_of_doubt(model_path, tmp_path, distances, view, reason, s
     assert ("unsure (a known view, either c or a;" in describe_clip(clip, "clip")[0]) == (reason == "unsure")
 
 
+@pytest.mark.parametrize(("score", "view"), [(110, "a"), (130, None), (260, None)])
+def test_steadying_carries_only_a_borderline_frame(model_path, score, view):
+    model = classifier(model_path, [50, 400, 400])
+    results = model.stream(scan() for _ in range(11))
+    assert [next(results).view for _ in range(10)] == ["a"] * 10
+    model.engine.distances = [score, 400, 400]
+    assert next(results).view == view
+
+
 def test_each_view_is_held_to_its_own_threshold(model_path):
     results = [
         classifier(model_path, row, thresholds={"b": 40}).predict(scan()) for row in ([50, 90, 90], [90, 50, 90])

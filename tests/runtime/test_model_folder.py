@@ -1,12 +1,15 @@
+import hashlib
 import json
 import shutil
 
 import pytest
+import safetensors.numpy
 
 from edge_infer import ViewClassifier, atomic
 from edge_infer.errors import BackendError, ModelError, UsageError
+from edge_infer.manifest import FORMAT_VERSION
 from edge_infer.model_folder import ModelFolder
-from tests.scans import cut
+from tests.scans import cut, scan
 
 
 @pytest.fixture
@@ -23,6 +26,20 @@ def test_round_trip(model_path, tmp_path):
     assert contents(tmp_path / "again") == contents(model_path)
 
 
+def test_a_format_1_folder_gives_the_same_scores(copy, model):
+    """It also holds a Gaussian of all frames, which its scorer may not use."""
+    tensors = safetensors.numpy.load((copy / "head.safetensors").read_bytes())
+    assert "global.means" not in tensors
+    tensors |= {f"global.{name}": tensors[f"classes.{name}"][:1] for name in ("counts", "means")}
+    head = safetensors.numpy.save(tensors | {"global.whitening": tensors["classes.whitening"]})
+    (copy / "head.safetensors").write_bytes(head)
+    fields = json.loads((copy / "manifest.json").read_text()) | {"format_version": 1}
+    fields["files"]["head.safetensors"] = hashlib.sha256(head).hexdigest()
+    (copy / "manifest.json").write_text(json.dumps(fields))
+    with ViewClassifier.load(copy, "onnxruntime") as old:
+        assert old.predict(scan("four")).score == model.predict(scan("four")).score
+
+
 @pytest.mark.parametrize("name", ["manifest.json", "backbone.onnx", "head.safetensors"])
 @pytest.mark.parametrize("damage", [cut, lambda path: path.unlink()])
 def test_damaged_file_is_named(copy, name, damage):
@@ -34,7 +51,7 @@ def test_damaged_file_is_named(copy, name, damage):
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
-        ({"format_version": 2, "new": 1}, ModelError, "upgrade edge-infer"),
+        ({"format_version": FORMAT_VERSION + 1, "new": 1}, ModelError, "upgrade edge-infer"),
         ({"task": "segmentation"}, ModelError, "upgrade edge-infer"),
         ({"classes": ["one"]}, ModelError, "does not describe"),
         ({"scorer": {"threshold": float("nan"), "temperature": 1}}, ModelError, "positive numbers"),

@@ -63,3 +63,15 @@ def test_a_clock_that_restarts_forgets_the_last_clip():
     for index in range(10):
         smoother.update(index / 30, READINGS["0"])
     assert smoother.update(0.0, READINGS["1"]).vote == 1
+
+
+def test_a_view_is_not_held_while_most_frames_are_unknown():
+    shown = [reading.vote for reading in smooth("0" * 15 + "uuu00" * 12)]
+    assert set(shown[30:]) == {None}
+
+
+def test_a_frame_is_held_to_the_limit_of_the_view_that_is_shown():
+    smoother = Smoother([120, 300, 300])
+    for index in range(10):
+        smoother.update(index / 30, READINGS["0"])
+    assert smoother.update(10 / 30, READINGS["u"]).vote is None

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from edge_infer.errors import InputError, UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample, read_samples
-from edge_infer.training.batches import Chunks, balanced_draws
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.splits import assign_splits
+from edge_infer.training.views.batches import Chunks, epoch_draws
 from tests.scans import cut, dicom, save, scan, scans, write_video
 
 
@@ -55,7 +55,7 @@ def test_refusals():
 
 def test_draws_balance_classes_and_cap_long_clips():
     samples = [sample(0, 0, "rare"), sample(1, 1, "long", frames=900)] + [sample(at, at, "many") for at in range(2, 53)]
-    draws = balanced_draws(samples, 8, np.random.default_rng(0))
+    draws = epoch_draws(samples, Recipe(frames_per_clip=8), np.random.default_rng(0))
     assert Counter(draw.sample.label for draw in draws) == {"rare": 20, "long": 20, "many": 20}
     assert len({draw.frame for draw in draws if draw.sample.label == "long"}) > 15
 
@@ -90,4 +90,4 @@ def test_batches_do_not_depend_on_workers_or_on_where_they_start(table):
     here, there = list(chunks.batches(0)), list(chunks.batches(2, start=11))
     assert len(here) == chunks.batch_count == len(there) + 11
     assert all(torch.equal(first[0], second[0]) for first, second in zip(here[11:], there, strict=True))
-    assert set(torch.cat([targets for _, targets in here]).tolist()) == {0, 1, 2}
+    assert set(torch.cat([batch.targets for batch in here]).tolist()) == {0, 1, 2}

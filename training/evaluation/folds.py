@@ -13,6 +13,7 @@ from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.samples import Sample, read_samples
 from edge_infer.training import team
+from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.evaluation.outcomes import Observed, Outcomes
 from edge_infer.training.evaluation.views import Evaluation, evaluate_checkpoint, summarise
 from edge_infer.training.recipe import Recipe
@@ -28,6 +29,7 @@ def cross_validate(
     folds: int,
     recipe: Recipe | None = None,
     *,
+    hearts: str | PathLike[str] | None = None,
     workers: int | None = None,
     force: bool = False,
     progress: Progress = SILENT,
@@ -39,6 +41,8 @@ def cross_validate(
     out, recipe = Path(out), recipe or Recipe()
     if not 2 <= folds <= _MOST_FOLDS:
         raise UsageError(f"folds is {folds}; expected 2 to {_MOST_FOLDS}")
+    if recipe.start_from and Checkpoint.read(Path(recipe.start_from)).data:
+        raise UsageError(f"{recipe.start_from}: has seen real patients, who could end up in a test; start elsewhere")
     if team.size() > 1:
         raise UsageError("cross-validation runs in one process; start it without torchrun")
     names = [f"fold-{number + 1}" for number in range(folds)]
@@ -50,7 +54,9 @@ def cross_validate(
     for number, name in enumerate(names):
         progress.note(f"Fold {number + 1} of {folds}")
         split = [replace(s, split="test" if fold_of.get(s.patient, number) == number else None) for s in samples]
-        train_views(data, out / name, recipe, workers=workers, force=force, samples=split, progress=progress)
+        train_views(
+            data, out / name, recipe, hearts=hearts, workers=workers, force=force, samples=split, progress=progress
+        )
         tested = [sample for sample in samples if fold_of.get(sample.patient) == number]
         parts[name] = evaluate_checkpoint(out / name, tested, "auto", progress)
     found = _pooled(parts)

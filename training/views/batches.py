@@ -18,11 +18,10 @@ from edge_infer.labels import UNKNOWN
 from edge_infer.preprocess import prepare
 from edge_infer.samples import Sample
 from edge_infer.sources import Frame
-from edge_infer.training.augment import as_another_scanner, as_same_scanner, renditions
+from edge_infer.training.augment import as_another_scanner, as_same_scanner, renditions, vary_simulated
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.unknowns import scramble
-
-Batch = tuple[torch.Tensor, torch.Tensor]  # uint8 pixels (batch, 1, size, size), and targets (batch,)
+from edge_infer.training.views.simulation.samples import SimulatedSample
 
 # A clip is decoded once for all the frames that are drawn from it. Shuffling within a chunk then spreads
 # those frames over this many batches.
@@ -30,6 +29,14 @@ _BATCHES_PER_CHUNK = 8
 # Frames left as their own scanner drew them, and the share of those that get RandAugment.
 _UNTOUCHED_SHARE = 0.2
 _RANDAUGMENT_SHARE = 0.5
+# Simulating a picture takes about as long as learning from it, so each is shown on this many screens.
+_USES_OF_A_SIMULATED_PICTURE = 2
+
+
+class Batch(NamedTuple):
+    pixels: torch.Tensor  # (batch, 1, size, size) uint8
+    targets: torch.Tensor  # (batch,)
+    real: torch.Tensor  # (batch,) bool, false for a simulated picture
 
 
 class Draw(NamedTuple):
@@ -37,8 +44,24 @@ class Draw(NamedTuple):
     frame: int
 
 
-def balanced_draws(samples: list[Sample], frames_per_clip: int, rng: Generator) -> list[Draw]:
-    """One epoch: the same number of frames for every class, with rare classes visited more than once."""
+def epoch_draws(samples: list[Sample], recipe: Recipe, rng: Generator) -> list[Draw]:
+    """One epoch's frames, with those of one visit to a sample side by side."""
+    real = [sample for sample in samples if not sample.simulated]
+    simulated = [sample for sample in samples if isinstance(sample, SimulatedSample)]
+    visits = _balanced_visits(real, recipe.frames_per_clip, rng) if real else []
+    visits += _simulated_visits(simulated, recipe.simulated_frames, rng) if simulated else []
+    return [draw for position in rng.permutation(len(visits)) for draw in visits[position]]
+
+
+def _simulated_visits(samples: list[SimulatedSample], frames: int, rng: Generator) -> list[list[Draw]]:
+    """Pictures that no other epoch sees."""
+    weights = np.array([sample.weight for sample in samples])
+    chosen = rng.choice(len(samples), -(-frames // _USES_OF_A_SIMULATED_PICTURE), p=weights / weights.sum())
+    return [[Draw(samples[at], int(rng.integers(2**62)))] * _USES_OF_A_SIMULATED_PICTURE for at in chosen]
+
+
+def _balanced_visits(samples: list[Sample], frames_per_clip: int, rng: Generator) -> list[list[Draw]]:
+    """The same number of frames for every class, with rare classes visited more than once."""
     by_label: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_label[sample.label].append(sample)
@@ -52,7 +75,7 @@ def balanced_draws(samples: list[Sample], frames_per_clip: int, rng: Generator) 
                 frames = rng.permutation(sample.usable)[: min(frames_per_clip, left)]
                 visits.append([Draw(sample, int(frame)) for frame in frames])
                 left -= len(frames)
-    return [draw for position in rng.permutation(len(visits)) for draw in visits[position]]
+    return visits
 
 
 class Chunks(Dataset[list[Batch] | InputError]):
@@ -62,7 +85,7 @@ class Chunks(Dataset[list[Batch] | InputError]):
         self._classes, self._recipe, self._training = classes, recipe, epoch is not None
         self._seed = [recipe.seed, 0 if epoch is None else epoch + 1]
         if self._training:
-            draws = balanced_draws(samples, recipe.frames_per_clip, np.random.default_rng(self._seed))
+            draws = epoch_draws(samples, recipe, np.random.default_rng(self._seed))
             # Batch norm is unsteady on a short last batch.
             draws = draws[: len(draws) - len(draws) % recipe.batch_size or None]
         else:
@@ -79,7 +102,7 @@ class Chunks(Dataset[list[Batch] | InputError]):
         wanted: dict[Sample, list[int]] = defaultdict(list)
         for draw in self._chunks[index]:
             wanted[draw.sample].append(draw.frame)
-        examples = []
+        examples, real = [], []
         try:
             with torch.random.fork_rng(devices=[]):  # RandAugment draws from torch's global generator
                 torch.default_generator.manual_seed(int(rng.integers(2**63)))
@@ -87,19 +110,23 @@ class Chunks(Dataset[list[Batch] | InputError]):
                     target = [*self._classes, UNKNOWN].index(sample.label)
                     for frame in sample.read(indices):
                         for _ in range(indices.count(frame.index)):
-                            examples += self._examples(frame, target, rng)
+                            made = self._examples(frame, target, sample.simulated, rng)
+                            examples += made
+                            real += [not sample.simulated] * len(made)
         except InputError as error:
             return error  # raised in a worker, it would arrive as a traceback inside another type
         order = rng.permutation(len(examples))
         pixels = torch.from_numpy(np.stack([examples[at][0] for at in order]))[:, None]
         targets = torch.tensor([examples[at][1] for at in order])
-        size = self._recipe.batch_size
-        return list(zip(pixels.split(size), targets.split(size), strict=True))
+        columns = (column.split(self._recipe.batch_size) for column in (pixels, targets, torch.tensor(real)[order]))
+        return [Batch(*batch) for batch in zip(*columns, strict=True)]
 
-    def _examples(self, frame: Frame, target: int, rng: Generator) -> list[tuple[Picture, int]]:
+    def _examples(self, frame: Frame, target: int, simulated: bool, rng: Generator) -> list[tuple[Picture, int]]:
         recipe = self._recipe
         if not self._training:
             return [(pixels, target) for pixels in renditions(frame, recipe, 1, rng)]
+        if simulated:
+            return [(vary_simulated(frame.image, recipe, rng), target)]
         pixels = prepare(frame.image, recipe.size_px, frame.region).pixels
         if scrambled := rng.random() < recipe.synthetic_unknowns:
             target = len(self._classes)
