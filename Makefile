@@ -23,13 +23,16 @@ types: $(DEV)/installed
 	cd build/site && ../../$(DEV)/bin/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p edge_infer
 	cd build/site && ../../$(DEV)/bin/python -m edge_infer demo
 
-# make starter CAMUS=path/to/labels.csv
+# make starter CAMUS=path/to/labels.csv HEARTS=path/to/hearts
+TRAIN_STARTER = $(DEV)/bin/torchrun --standalone --nproc-per-node 2 -m edge_infer train views --hearts "$(HEARTS)" \
+	--backbone efficientnet_b0.ra_in1k --size 128 --batch-size 24 --freeze-early --bfloat16
 starter: $(DEV)/installed
-	$(DEV)/bin/edge-infer train views --data "$(CAMUS)" --out runs/starter \
-		--backbone efficientnet_b0.ra_in1k --size 192 --epochs 45 --synthetic-unknowns 0.35
+	$(TRAIN_STARTER) --out runs/simulated --epochs 15 --simulated-frames 9600
+	$(TRAIN_STARTER) --out runs/starter --start-from runs/simulated --data "$(CAMUS)" \
+		--epochs 10 --simulated-frames 5400 --learning-rate 0.0003 --unknown SUPRASTERNAL
 	$(DEV)/bin/edge-infer export runs/starter --out edge_infer/starter/views --force --half-weights --false-rejection-rate 0.04 \
-		--licence "CC BY-NC-SA 4.0, non-commercial scientific research only. Trained on CAMUS: Leclerc et al., IEEE TMI 38(9), 2019, doi 10.1109/TMI.2019.2900516" \
-		--notice "Research starter model that knows two views, A2C and A4C; non-commercial use only."
+		--licence "CC BY-NC-SA 4.0, non-commercial scientific research only. Trained on CAMUS: Leclerc et al., IEEE TMI 38(9), 2019, doi 10.1109/TMI.2019.2900516; and on views simulated from the hearts of Rodero et al., PLoS Comput Biol 17(4):e1008851, 2021, by way of MaciejPMarciniak/CardiacMeshConstruction" \
+		--notice "Research starter model that knows nine views, seven of them from simulation alone; non-commercial use only."
 
 # make chest-starter NIH=path/to/Data_Entry_2017.csv
 chest-starter: $(DEV)/installed

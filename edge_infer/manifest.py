@@ -14,6 +14,7 @@ from edge_infer.scorers.mahalanobis import VARIANTS
 from edge_infer.xray import preprocess as film_preprocess
 
 FORMAT_VERSION = 2
+LEAST_ODDS = 2.0
 MANIFEST = "manifest.json"
 _PREPROCESSING = {"views": preprocess.METHOD, "xray": film_preprocess.METHOD}  # by task
 
@@ -32,6 +33,7 @@ class Scorer:
     layers: list[str] = field(default_factory=lambda: ["features"])  # the graph's outputs that it reads
     thresholds: dict[str, float] = field(default_factory=dict)  # of the views that have their own
     floor: float = 0.0  # where scores are measured from. Relative scores reach below 0.
+    least_odds: float = LEAST_ODDS  # a frame is unsure unless its nearest view is this many times as likely as the next
 
     def threshold_of(self, view: str) -> float:
         return self.thresholds.get(view, self.threshold)
@@ -109,6 +111,8 @@ class Manifest:
         heights = [value - scorer.floor for value in (scorer.threshold, *dict(scorer.thresholds).values())]
         if not all(0 < value < math.inf for value in (*heights, scorer.temperature)):
             raise ValueError("the temperature, and each threshold less the floor, must be positive numbers")
+        if not 1 <= scorer.least_odds < math.inf:
+            raise ValueError("the least odds must be a number from 1 up")
         if not isinstance(self.classes, list) or not all(isinstance(name, str) for name in self.classes):
             raise ValueError("the classes must be a list of names")
         if not self.probe_scores or not all(math.isfinite(score) for score in self.probe_scores):

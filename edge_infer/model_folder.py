@@ -40,6 +40,7 @@ class ModelFolder:
     probes: Picture = field(repr=False)  # (count, size, size) synthetic inputs to the backbone
     ensemble: Ensemble | None = field(default=None, repr=False)  # of a chest model, whose one Gaussian is the gate
     folder: Path | None = None  # where it was read from
+    unknowns: Floats | None = field(default=None, repr=False)  # (count, D) features of simulated pictures of no view
 
     @property
     def scorer(self) -> Mahalanobis:
@@ -74,6 +75,8 @@ class ModelFolder:
 
     def write(self, folder: Path, force: bool = False) -> None:
         tensors = {"calibration.quantiles": self.score_quantiles, "probes": self.probes}
+        if self.unknowns is not None:
+            tensors["unknowns"] = self.unknowns
         if self.global_gaussian:
             tensors |= _pack("global", self.global_gaussian)
         tensors |= self.ensemble.pack() if self.ensemble else _pack("classes", self.gaussians)
@@ -110,7 +113,10 @@ class ModelFolder:
             if VARIANTS[manifest.scorer.name].relative:
                 everything = _unpack("global", tensors)
             quantiles, probes = tensors["calibration.quantiles"], tensors["probes"]
-            model = ModelFolder(manifest, backbone, gaussians, everything, quantiles, probes, ensemble, folder)
+            unknowns = tensors.get("unknowns")
+            model = ModelFolder(
+                manifest, backbone, gaussians, everything, quantiles, probes, ensemble, folder, unknowns
+            )
         except OSError as error:
             raise ModelError(f"{error.filename}: {error.strerror}; copy or export the model again") from error
         except (safetensors.SafetensorError, KeyError, ValueError, AttributeError) as error:

@@ -1,6 +1,6 @@
 """Exports a view classifier: the graph, its statistics, its threshold and its probes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from edge_infer.export.manifests import first_manifest, write_model
 from edge_infer.export.margin import Scored, check_margin, check_settings
 from edge_infer.export.precision import lower_precision, stored_type
 from edge_infer.export.rates import clip_rates
+from edge_infer.fitting.gaussians import MIN_SHRINKAGE
 from edge_infer.fitting.temperature import fit_temperature
 from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_weights, score_percentiles
-from edge_infer.manifest import Manifest, Scorer
+from edge_infer.manifest import LEAST_ODDS, Manifest, Scorer
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.scorers.base import Evidence
@@ -32,6 +33,11 @@ from edge_infer.training.roles import Roles, find_roles
 _CHECKED_FRAMES = 128
 _RANGE_FRAMES = 128  # each also redrawn once
 _UNKNOWN_FRAMES = 256
+_STORED_UNKNOWNS = 136
+# For a model with views that were learnt from simulation alone. Real scans vary in directions in which simulated
+# ones hardly do, and the temperature is fitted without a real scan of those views.
+_SIMULATED_SHRINKAGE = 0.9
+_SIMULATED_ODDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -63,25 +69,35 @@ class Fitter:
 
     def fit(self, graph: bytes, precision: str = "fp32") -> Fitted:
         recipe, classes, session = self.trained.recipe, self.trained.classes, Session(graph, threads=1)
+        simulated = bool(self.roles.simulated_only)
         training, calibration = (
             extract(session, samples, classes, recipe, f"{title} in {precision}", self.progress)
             for samples, title in (
-                (self.roles.training, "Fitting statistics"),
+                (self.roles.for_statistics, "Fitting statistics"),
                 (self.roles.calibration, "Setting the threshold"),
             )
         )
-        fitted = training.features
-        scorer = Mahalanobis.fit(Evidence(fitted.values, fitted.targets), self.scorer)
+        fitted, shrinkage = training.features, _SIMULATED_SHRINKAGE if simulated else MIN_SHRINKAGE
+        scorer = Mahalanobis.fit(Evidence(fitted.values, fitted.targets), self.scorer, shrinkage)
         distances = scorer.distances(calibration.features.values)
         # Some redrawings ruin a scan, and a threshold that made room for those would let unknown views through.
-        held_out, scores = calibration.features.rows(calibration.original), distances[calibration.original].min(axis=1)
-        threshold, method = fit_threshold(fitted, held_out, scores, self.rate, self.scorer, training.original)
-        near = calibration.original | (distances.min(axis=1) <= threshold)  # confidence matters only for those
+        # But to a view learnt from simulation every real scan is from another scanner, so then they count.
+        counted = calibration.original | simulated
+        held_out, scores = calibration.features.rows(counted), distances[counted].min(axis=1)
+        threshold, method = fit_threshold(
+            fitted, held_out, scores, self.rate, self.scorer, training.original, shrinkage
+        )
+        near = counted | (distances.min(axis=1) <= threshold)  # confidence matters only for those
         temperature = fit_temperature(distances[near], calibration.features.targets[near])
-        settings = Scorer(threshold, temperature, self.scorer, floor=min(0.0, 2 * float(scores.min())))
+        floor, least_odds = min(0.0, 2 * float(scores.min())), _SIMULATED_ODDS if simulated else LEAST_ODDS
+        settings = Scorer(threshold, temperature, self.scorer, floor=floor, least_odds=least_odds)
         manifest = first_manifest(self.trained, classes, settings, method, self.rate, fitted, held_out, precision)
         quantiles, probes = score_percentiles(scores, held_out.patients), draw_probes(recipe.size_px)
         model = ModelFolder(manifest, graph, scorer.classes, scorer.background, quantiles, probes)
+        if self.roles.simulated_unknown:
+            pictures = real_inputs(self.roles.simulated_unknown, recipe, _STORED_UNKNOWNS)
+            unknowns = np.concatenate([session(picture[None, None]) for picture in pictures])
+            model = replace(model, unknowns=unknowns.astype(np.float16))
         return Fitted(model.with_new_probes(), fitted, calibration, distances)
 
 
@@ -134,6 +150,8 @@ def export_views(
     }
     if trained.hearts:
         provenance["simulated_only"] = roles.simulated_only
+        provenance["training_hearts"] = len({sample.patient for sample in training if sample.simulated})
+        provenance["training_patients"] = len({sample.patient for sample in training if not sample.simulated})
     if precision != "fp32":
         exact, fitted = fitted, fitter.fit(lowered, precision)
         strange = list((real_inputs if unknown else scrambled_inputs)(unknown or calibration, recipe, _UNKNOWN_FRAMES))

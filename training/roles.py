@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from edge_infer.errors import UsageError
+from edge_infer.labels import UNKNOWN
 from edge_infer.progress import Progress
 from edge_infer.samples import Sample, read_samples, spelled_as
 from edge_infer.training.checkpoint import Checkpoint
@@ -15,16 +16,28 @@ from edge_infer.training.views.simulation.samples import simulated_samples
 
 @dataclass(frozen=True)
 class Roles:
-    training: list[Sample]  # for the statistics
+    training: list[Sample]
     calibration: list[Sample]  # for the threshold
     unknown: list[Sample]  # files of unknown views that are no test, and that training did not see
     test: list[Sample]
+    simulated_unknown: list[Sample]  # of the training hearts
 
     @property
     def simulated_only(self) -> list[str]:
         """The views that have no real training file."""
         real = {sample.label for sample in self.training if not sample.simulated}
         return sorted({sample.label for sample in self.training} - real)
+
+    @property
+    def for_statistics(self) -> list[Sample]:
+        """The real files if they cover every view. Otherwise simulation, and real files only where it has no such view.
+
+        Means from real files would lie nearer to any real scan than simulated means do, and take in their neighbours.
+        """
+        if not self.simulated_only:
+            return [sample for sample in self.training if not sample.simulated]
+        simulated = {sample.label for sample in self.training if sample.simulated}
+        return [sample for sample in self.training if sample.simulated or sample.label not in simulated]
 
 
 def find_roles(
@@ -35,10 +48,11 @@ def find_roles(
 ) -> Roles:
     """`data` and `hearts` default to what the checkpoint was trained on."""
     simulated = _find_simulated(trained, hearts)
+    no_view = [sample for sample in simulated if sample.split == "train" and sample.label == UNKNOWN]
     if data is None and not trained.data:
         views = [sample for sample in simulated if sample.label in trained.classes]
         training, calibration = ([s for s in views if s.split == split] for split in ("train", "calibration"))
-        return Roles(training, calibration, [], [])
+        return Roles(training, calibration, [], [], no_view)
     source = trained.find_data(data)
     samples = sorted(read_samples(source, progress), key=lambda sample: sample.digest)
     if simulated:
@@ -68,7 +82,7 @@ def find_roles(
             unseen.append(sample)
         if split in ("test", None) and sample.patient not in used:
             tested.append(sample)
-    return Roles(training, calibration, unseen, test + tested)
+    return Roles(training, calibration, unseen, test + tested, no_view)
 
 
 def _find_simulated(trained: Checkpoint, hearts: str | PathLike[str] | None) -> list[Sample]:

@@ -44,7 +44,7 @@ def run_archive(
         journal, writer, write = None, None, output if callable(output) else lambda _: None
         if isinstance(output, Path):
             if not output.exists() or output.is_file():
-                run = {"version": __version__, "model": manifest.to_json(), "crop": job.crop}
+                run: dict[str, object] = {"version": __version__, "model": manifest.to_json(), "crop": job.crop}
                 if job.only:
                     run["only"] = job.only
                 journal = stack.enter_context(closing(Journal(output, run, files if resume else [])))

@@ -19,8 +19,8 @@ _METHODS = {
     "pooled": "shared with the other views that have too few",
     "few": "the highest of its few patients', which promises no rate",
     "base": "the base's, which promises no rate here",
-    "capped": "as loose as is safe against other views, which promises no rate",
 }
+_CAPPED = "held down to keep other views out, which promises no rate"
 
 
 def calibrate(
@@ -72,7 +72,9 @@ def _describe(found: "Calibration", rate: float) -> list[str]:
     for name, view in found.views.items():
         line = f"  {name}{' (new)' * view.new}: {plural(view.patients, 'patient')}, threshold {view.threshold:.0f}"
         lacking = f" A rate of {100 * rate:g}% for this view takes {plural(view.patients_lacking, 'more patient')}."
-        lines.append(f"{line}, {_METHODS[view.method]}.{lacking * bool(view.patients_lacking)}")
+        lines.append(
+            f"{line}, {_CAPPED if view.capped else _METHODS[view.method]}.{lacking * bool(view.patients_lacking)}"
+        )
         if (share := found.rejected_by_view.get(name, 0)) > max(2 * rate, 0.1):
             lines.append(f"    Held out, {share:.0%} of its frames are rejected. Add patients, or `train` on them.")
     if found.rejected_before is not None:

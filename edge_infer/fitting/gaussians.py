@@ -32,7 +32,7 @@ class Gaussians:
         return root @ root.T
 
 
-def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
+def fit_gaussians(features: Floats, targets: Integers, least_shrinkage: float = MIN_SHRINKAGE) -> Gaussians:
     """Fit features (N, D). There is one class for each value in `targets` (N,), in ascending order.
 
     The covariance is shrunk towards a multiple of the identity with the same trace, so the distances
@@ -47,7 +47,7 @@ def fit_gaussians(features: Floats, targets: Integers) -> Gaussians:
     variance = np.trace(covariance) / len(covariance)
     if variance <= 1e-12 * np.square(means).mean():
         raise ModelError("the features do not vary within a class; add more scans, or train for longer")
-    shrinkage = max(MIN_SHRINKAGE, _ledoit_wolf(residuals, covariance, variance))
+    shrinkage = max(least_shrinkage, _ledoit_wolf(residuals, covariance, variance))
     shrunk = (1 - shrinkage) * covariance + shrinkage * variance * np.eye(len(covariance))
     return Gaussians(counts.astype(np.int64), means, _whitening(shrunk))
 

@@ -18,6 +18,8 @@ _FRAMES_WORTH = 4  # one patient's frames of a view count as this many samples, 
 # A site's files show what a threshold lets through, and never what it keeps out. Past this many times the base's, a
 # view takes in its neighbours.
 _MOST_LOOSENING = 1.5
+_SLIGHT_LOOSENING = 1.1  # for a site that the base already serves
+_UNKNOWNS_LET_IN = 0.02  # by a new view, at most
 _CHANCE = 0.01  # below which a site's rejections are too many to be bad luck
 
 
@@ -25,11 +27,12 @@ _CHANCE = 0.01  # below which a site's rejections are too many to be bad luck
 class ViewThreshold:
     threshold: float
     # conformal: from its own patients. pooled: with the other views that have too few. few: the highest of a new
-    # view's too few patients. base: the base's. capped: as loose as is safe. The last three promise no rate.
-    method: Literal["conformal", "pooled", "few", "base", "capped"]
+    # view's too few patients. base: the base's. The last two promise no rate.
+    method: Literal["conformal", "pooled", "few", "base"]
     patients: int
     patients_lacking: int  # for a threshold of its own
     new: bool
+    capped: bool = False  # held below what its method gave, so it promises no rate
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,10 @@ class SiteFit:
         return np.asarray(self.distances.min(axis=1))
 
 
-def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[str], rate: float) -> SiteFit:
-    """`classes` are the base's, and then any new ones."""
+def fit_site(
+    base: Mahalanobis, settings: Scorer, site: Features, classes: list[str], rate: float, unknowns: Floats | None = None
+) -> SiteFit:
+    """`classes` are the base's, and then any new ones. `unknowns` (N, D) are features of pictures of no view."""
     known, needed = len(base.classes.counts), patients_needed(rate)
     counts = np.array([len(np.unique(site.patients[site.targets == at])) for at in range(len(classes))])
     if lonely := [name for name, count in zip(classes[known:], counts[known:], strict=True) if count < 2]:
@@ -76,26 +81,30 @@ def fit_site(base: Mahalanobis, settings: Scorer, site: Features, classes: list[
         rows = np.isin(site.targets, rare if view.method == "pooled" else at)
         needs_room = view.new or _is_too_often(rejected_by_base[rows], site.patients[rows], rate)
         views[name] = _limited(view, settings, name, needs_room)
+    scorer = _adapt(base, site)
+    if unknowns is not None:
+        # A network that has learnt an unknown class gathers all that it does not know in one place, a new view too.
+        from_unknowns = scorer.distances(unknowns.astype(np.float32))
+        for at, name in enumerate(classes[known:], known):
+            ceiling = float(np.quantile(from_unknowns[:, at], _UNKNOWNS_LET_IN))
+            if views[name].threshold > ceiling:
+                views[name] = replace(views[name], threshold=ceiling, capped=True)
     thresholds = {name: view.threshold for name, view in views.items()}
     settings = replace(
         settings,
         threshold=max(thresholds.values()),
         thresholds=thresholds,
-        floor=min(settings.floor, 2 * float(scores.min())),
+        floor=min(settings.floor, 2 * float(scores.min()), 2 * min(thresholds.values())),
     )
     if len(np.unique(site.patients)) >= needed and np.count_nonzero(counts) > 1:
         settings = replace(settings, temperature=fit_temperature(distances, site.targets))
-    return SiteFit(_adapt(base, site), settings, views, distances)
+    return SiteFit(scorer, settings, views, distances)
 
 
 def _limited(view: ViewThreshold, base: Scorer, name: str, needs_room: bool) -> ViewThreshold:
-    """A threshold rises above the base's only if it has to, and then only so far."""
-    before = base.threshold_of(name)
-    if view.threshold > before and not needs_room:
-        return replace(view, threshold=before, method="base")
-    if view.threshold > (ceiling := base.times(_MOST_LOOSENING, before)):
-        return replace(view, threshold=ceiling, method="capped")
-    return view
+    """A threshold rises well above the base's only if it has to, and then only so far."""
+    ceiling = base.times(_MOST_LOOSENING if needs_room else _SLIGHT_LOOSENING, base.threshold_of(name))
+    return replace(view, threshold=ceiling, capped=True) if view.threshold > ceiling else view
 
 
 def _beyond_thresholds(distances: Floats, settings: Scorer, classes: list[str]) -> Flags:

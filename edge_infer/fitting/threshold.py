@@ -7,6 +7,7 @@ import numpy as np
 
 from edge_infer.arrays import Flags, Floats, Integers
 from edge_infer.errors import UsageError
+from edge_infer.fitting.gaussians import MIN_SHRINKAGE
 from edge_infer.progress import Progress
 from edge_infer.scorers.base import Evidence
 from edge_infer.scorers.mahalanobis import Mahalanobis, find_variant
@@ -97,6 +98,7 @@ def fit_threshold(
     rate: float,
     scorer: str = "mahalanobis",
     judged: Flags | None = None,
+    least_shrinkage: float = MIN_SHRINKAGE,
 ) -> tuple[float, str]:
     """The threshold, and the name of the method that gave it.
 
@@ -107,13 +109,14 @@ def fit_threshold(
         return conformal_threshold(held_out_scores, held_out.patients, rate), "conformal"
     # Both estimates run low: one has few patients, and the other has patients that the backbone has seen.
     level = np.array([1 - rate])
-    scores, patients = _cross_fit(fitted, scorer, np.ones(len(fitted.targets), bool) if judged is None else judged)
+    judged = np.ones(len(fitted.targets), bool) if judged is None else judged
+    scores, patients = _cross_fit(fitted, scorer, judged, least_shrinkage)
     alone = patient_quantiles(held_out_scores, held_out.patients, level)
     pooled = patient_quantiles(np.r_[scores, held_out_scores], np.r_[patients, held_out.patients], level)
     return float(max(alone[0], pooled[0])), "cross-fit"
 
 
-def _cross_fit(features: Features, scorer: str, judged: Flags) -> tuple[Floats, Integers]:
+def _cross_fit(features: Features, scorer: str, judged: Flags, least_shrinkage: float) -> tuple[Floats, Integers]:
     """Scores, and their patients, under statistics fitted without each patient's fold."""
     folds = patient_folds(features.patients)
     scores = np.full(len(folds), np.nan)
@@ -123,6 +126,6 @@ def _cross_fit(features: Features, scorer: str, judged: Flags) -> tuple[Floats, 
         scored = judged & ~others & np.isin(features.targets, features.targets[others])
         views, targets = np.unique(features.targets[others], return_inverse=True)
         if scored.any() and others.sum() > len(views) > find_variant(scorer).relative:
-            fitted = Mahalanobis.fit(Evidence(features.values[others], targets), scorer)
+            fitted = Mahalanobis.fit(Evidence(features.values[others], targets), scorer, least_shrinkage)
             scores[scored] = fitted.distances(features.values[scored]).min(axis=1)
     return scores[~np.isnan(scores)], features.patients[~np.isnan(scores)]

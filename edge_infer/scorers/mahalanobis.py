@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_infer.arrays import Floats, Integers
 from edge_infer.errors import UsageError
-from edge_infer.fitting.gaussians import Gaussians, adapt_gaussians, fit_gaussians
+from edge_infer.fitting.gaussians import MIN_SHRINKAGE, Gaussians, adapt_gaussians, fit_gaussians
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.mahalanobis.reference import unit_rows
 from edge_infer.scorers.base import Evidence, FeatureScorer
@@ -47,13 +47,13 @@ class Mahalanobis(FeatureScorer):
     variant: Variant
 
     @staticmethod
-    def fit(evidence: Evidence, name: str = "mahalanobis") -> "Mahalanobis":
+    def fit(evidence: Evidence, name: str = "mahalanobis", least_shrinkage: float = MIN_SHRINKAGE) -> "Mahalanobis":
         variant = find_variant(name)
         rows, targets = variant.rows(evidence.features), evidence.targets
         if variant.relative and not targets.any():
             raise UsageError(f"{name} needs two views or more: with one, the two distances are the same")
-        background = fit_gaussians(rows, np.zeros_like(targets)) if variant.relative else None
-        return Mahalanobis(fit_gaussians(rows, targets), background, variant)
+        background = fit_gaussians(rows, np.zeros_like(targets), least_shrinkage) if variant.relative else None
+        return Mahalanobis(fit_gaussians(rows, targets, least_shrinkage), background, variant)
 
     def adapted(self, features: Floats, targets: Integers, weights: Floats) -> "Mahalanobis":
         """Moved towards a site's frames, as `adapt_gaussians` does."""

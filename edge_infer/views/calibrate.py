@@ -71,7 +71,7 @@ def calibrate_views(
     if not used.any():
         raise UsageError(f"{data}: has no file of a view; label files with their views, such as {', '.join(known)}")
     site = frames.rows(used)
-    fitted = fit_site(base.scorer, old, site, classes, false_rejection_rate)
+    fitted = fit_site(base.scorer, old, site, classes, false_rejection_rate, base.unknowns)
     _name_the_highest(fitted.views, fitted.scores, [samples[at] for at in owners[used]], old, progress)
 
     def rejected(distances: Floats, scorer: Scorer, rows: Flags) -> float:
@@ -100,7 +100,10 @@ def calibrate_views(
         "method": "site cross-fit",
         "false_rejection_rate": false_rejection_rate,
         "patients": found.patients,
-        "views": {name: {"method": view.method, "patients": view.patients} for name, view in found.views.items()},
+        "views": {
+            name: {"method": view.method, "patients": view.patients, "capped": view.capped}
+            for name, view in found.views.items()
+        },
         "measured": {"frames_rejected": found.rejected_after},
     }
     notice = (

@@ -39,8 +39,6 @@ from edge_infer.views.wanted import wanted_views
 
 AnyFrame: TypeAlias = Picture | CudaArray | Frame
 
-# A frame is unsure unless its nearest view is this many times as likely as the next.
-LEAST_ODDS = 2.0
 _SCAN_S = 10.0  # of a stream count as one scan, for noticing drift
 
 
@@ -214,7 +212,7 @@ class ViewClassifier(LoadedModel):
         reason: Reason | None = None
         if prepared.blank or score > self.thresholds[self.classes[nearest]]:
             reason = "blank" if prepared.blank or prepared.area.outline is None else "unknown_view"
-        elif len(shares) > 1 and shares[nearest] < LEAST_ODDS * sorted(shares)[-2]:
+        elif len(shares) > 1 and shares[nearest] < self.manifest.scorer.least_odds * sorted(shares)[-2]:
             reason = "unsure"
         return Reading(nearest, score, shares, reason)
 

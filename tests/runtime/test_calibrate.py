@@ -65,7 +65,7 @@ def test_a_file_of_something_else_does_not_set_the_threshold(model_path, tmp_pat
 def test_labelled_echo_goes_to_the_echo_starter(tmp_path):
     shutil.move(write_site(tmp_path / "site", {"four": 3}, scan) / "four", tmp_path / "site" / "a4c")
     cli("calibrate", "--data", tmp_path / "site", "--out", tmp_path / "model")
-    assert ViewClassifier.load(tmp_path / "model").classes == ("A2C", "A4C")
+    assert ViewClassifier.load(tmp_path / "model").classes == ViewClassifier.load().classes
 
 
 def test_bad_data_writes_nothing(model_path, tmp_path):

@@ -62,7 +62,7 @@ def test_fifteen_unbalanced_classes_are_told_apart_and_none_is_shut_out(name):
     fitted, new = fit_site(*world.base(name), world.draw(200, 0.3), world.names, 0.05), world.draw(1500, 0.3)
     right = fitted.scorer.distances(new.values).argmin(axis=1) == new.targets
     refused = rejected(fitted.scorer, fitted.settings, world.names, new)
-    assert {view.method for view in fitted.views.values()} <= {"conformal", "pooled", "base"}
+    assert {view.method for view in fitted.views.values()} == {"conformal", "pooled"}
     for view in range(15):
         assert right[new.targets == view].mean() > 0.75
         assert refused[new.targets == view].mean() < 0.25
@@ -74,21 +74,14 @@ def test_fifteen_unbalanced_classes_are_told_apart_and_none_is_shut_out(name):
     )
 
 
-def test_rare_views_share_a_threshold_at_a_site_that_differs():
-    world = World(15)
-    views = fit_site(*world.base(), world.draw(200, 0.8), world.names, 0.05).views.values()
-    assert {view.method for view in views} == {"conformal", "pooled"}
-    assert len({view.threshold for view in views if view.method == "pooled"}) == 1
-
-
 def test_one_hard_patient_does_not_loosen_a_threshold_that_serves_the_site():
     world = World(2)
     base, settings = world.base()
     site = world.draw(25)
     hard = Features(site.values + 1.2 * (site.patients == 0)[:, None], site.targets, site.patients)
     fitted = fit_site(base, settings, hard, world.names, 0.05)
-    assert conformal_threshold(fitted.scores, site.patients, 0.05) > 1.1 * settings.threshold, "it would have"
-    assert max(fitted.settings.thresholds.values()) == settings.threshold
+    assert conformal_threshold(fitted.scores, site.patients, 0.05) > 1.2 * settings.threshold, "it would have"
+    assert max(fitted.settings.thresholds.values()) == pytest.approx(1.1 * settings.threshold)
 
 
 def test_a_scattered_new_view_does_not_swallow_its_neighbour():
@@ -103,7 +96,18 @@ def test_a_scattered_new_view_does_not_swallow_its_neighbour():
     neighbour = Features(frames.values + 6 + 2 * (-1) ** np.arange(WIDTH), frames.targets, frames.patients)
     assert np.median(fitted.scorer.distances(neighbour.values)[:, 2]) < fitted.scores.max(), "it would have"
     assert rejected(fitted.scorer, fitted.settings, names, neighbour).mean() > 0.95
-    assert fitted.views["new"].method == "capped"
+    assert fitted.views["new"].capped
+
+
+def test_a_new_view_that_lies_among_the_bases_unknowns_does_not_let_them_in():
+    world = World(2)
+    base, settings = world.base()
+    stored, others, own = (world.means[0] + 6 + 0.3 * world.rng.normal(size=(count, WIDTH)) for count in (200, 200, 8))
+    site, names = Features(own, np.full(8, 2), np.arange(8)), [*world.names, "new"]
+    strangers = Features(others, np.zeros(200, int), np.arange(200))
+    blind, guarded = (fit_site(base, settings, site, names, 0.05, unknowns) for unknowns in (None, stored))
+    assert not rejected(blind.scorer, blind.settings, names, strangers).any()
+    assert rejected(guarded.scorer, guarded.settings, names, strangers).mean() > 0.93
 
 
 @pytest.mark.parametrize("alike", [0, 0.7, 1])

@@ -11,6 +11,7 @@ from torch import nn
 from edge_infer import ViewClassifier
 from edge_infer.errors import UsageError
 from edge_infer.export.views import export_views
+from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT
 from edge_infer.samples import read_samples
 from edge_infer.training.checkpoint import Checkpoint, read_tensors
@@ -63,6 +64,7 @@ def test_hearts_alone_give_a_model_that_tells_their_views_apart(simulated_checkp
         assert model.classes == KEPT == tuple(model.manifest.provenance["simulated_only"])
         right = [model.predict(draw_view(heart, view, rng)).best_view == view for view in KEPT * 30]
     assert np.mean(right) > 0.5, "chance is a third"
+    assert ModelFolder.read(tmp_path / "model").unknowns.shape[0] > 100
     assert str(hearts) not in (tmp_path / "model" / "manifest.json").read_text()
 
 
@@ -72,6 +74,7 @@ def test_each_heart_has_one_role_and_only_real_patients_set_the_threshold(simula
     assert {sample.simulated for sample in mixed.calibration} == {False}
     assert {sample.simulated for sample in mixed.training} == {False, True}
     assert mixed.simulated_only == ["IVC", "PSAX"]
+    assert {sample.label for sample in mixed.for_statistics if not sample.simulated} == {"own"}
 
 
 def test_real_files_join_the_simulated_views_and_moved_hearts_are_found_again(mixed_checkpoint, hearts, tmp_path):

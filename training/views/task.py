@@ -16,7 +16,7 @@ from edge_infer.training.views.batches import Batch, Chunks
 # Real files cover only some classes, so a network would learn that a real look means one of those, and then misname
 # real scans of the others. The loss grants real pictures this head start, in logits, for the classes that they
 # cover. That leaves the network little to gain from telling real from simulated.
-_REAL_PRIOR = 2.5
+_REAL_PRIOR = 3.5
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import cv2
 import numpy as np
@@ -39,10 +39,14 @@ def between(start: Vector, end: Vector, share: float) -> Vector:
     return start + share * (end - start)
 
 
+def resized(values: Floats, size: tuple[int, int], interpolation: int = cv2.INTER_LINEAR) -> Floats:
+    return cast(Floats, cv2.resize(values, size, interpolation=interpolation))
+
+
 def noise(rows: float, columns: float, rng: Generator) -> Floats:
     """Smooth noise over a slice, with unit variance and about that many cells."""
     cells = rng.standard_normal((int(rows), int(columns)), np.float32)
-    return cv2.resize(cells, (COLUMNS, ROWS), interpolation=cv2.INTER_CUBIC)
+    return resized(cells, (COLUMNS, ROWS), cv2.INTER_CUBIC)
 
 
 def distance_px(mask: Flags) -> Floats:

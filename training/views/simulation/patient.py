@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edge_infer.training.views.simulation.geometry import COLUMNS, ROWS, Slice, between
+from edge_infer.training.views.simulation.geometry import COLUMNS, ROWS, Slice, between, resized
 from edge_infer.training.views.simulation.hearts import Heart, Part
 
 _COARSE = (COLUMNS // 8, ROWS // 8)  # deformations are smooth, so they are worked out on fewer pixels
@@ -47,7 +47,7 @@ def draw_patient(rng: Generator) -> Patient:
 
 def deform(plane: Slice, heart: Heart, patient: Patient, rng: Generator) -> Slice:
     """The slice, bent so that the heart in it takes the patient's shape. It stays in its plane, and so in its view."""
-    coarse = replace(plane, x=cv2.resize(plane.x, _COARSE), y=cv2.resize(plane.y, _COARSE))
+    coarse = replace(plane, x=resized(plane.x, _COARSE), y=resized(plane.y, _COARSE))
     shift = np.zeros((2, *coarse.x.shape), np.float32)
     chambers = (
         (heart.on_axis(0.45), patient.lv_size, 42),
@@ -69,6 +69,6 @@ def deform(plane: Slice, heart: Heart, patient: Patient, rng: Generator) -> Slic
 
     for axis in shift:  # no two hearts have one shape
         cells = rng.normal(0, rng.uniform(1, 3), (5, 7))
-        axis += cv2.resize(cells, _COARSE, interpolation=cv2.INTER_CUBIC)
-    right, down = (cv2.resize(axis, (COLUMNS, ROWS)) for axis in shift)
+        axis += resized(cells, _COARSE, cv2.INTER_CUBIC)
+    right, down = (resized(axis, (COLUMNS, ROWS)) for axis in shift)
     return replace(plane, x=(plane.x + right) * rng.uniform(0.88, 1.1), y=plane.y + down)

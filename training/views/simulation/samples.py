@@ -15,7 +15,7 @@ from edge_infer.training.views.simulation.simulator import draw_view
 from edge_infer.training.views.simulation.views import VIEWS
 
 LABELS = (*VIEWS, UNKNOWN)
-_UNKNOWN_WEIGHT = 1.5
+_UNKNOWN_WEIGHT = 1.8
 
 
 @dataclass(frozen=True, eq=False)

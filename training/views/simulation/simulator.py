@@ -9,18 +9,28 @@ from edge_infer.training.views.simulation.hearts import Heart
 from edge_infer.training.views.simulation.organs import scan_other_organ
 from edge_infer.training.views.simulation.patient import deform, draw_patient
 from edge_infer.training.views.simulation.probe import find_view
+from edge_infer.training.views.simulation.traces import trace_display
 from edge_infer.training.views.simulation.ultrasound import scan
-from edge_infer.training.views.simulation.views import OTHER_SLICES, VIEWS
+from edge_infer.training.views.simulation.views import OTHER_SLICES, VIEWS, View
 
-_OTHER_ORGAN_SHARE = 0.78  # of the unknowns. The rest are slices of the heart that are no view.
+# Shares of the unknowns. The rest are slices of the heart that are no view.
+_OTHER_ORGAN_SHARE, _TRACE_SHARE = 0.6, 0.24
 _CURVED_PROBE_SHARE = 0.3  # of the views from below the ribs
 
 
 def draw_view(heart: Heart, label: str, rng: Generator) -> Picture:
-    """A grey sector (H, W) that shows the view `label`, or no view if it is "unknown"."""
-    if label == UNKNOWN and rng.random() < _OTHER_ORGAN_SHARE:
+    """A grey picture (H, W) that shows the view `label`, or no view if it is "unknown"."""
+    if label != UNKNOWN:
+        return _scan_heart(heart, VIEWS[label], rng)
+    kind = rng.random()
+    if kind < _OTHER_ORGAN_SHARE:
         return scan_other_organ(rng)
-    view = OTHER_SLICES[rng.integers(len(OTHER_SLICES))] if label == UNKNOWN else VIEWS[label]
+    if kind < _OTHER_ORGAN_SHARE + _TRACE_SHARE:
+        return trace_display(_scan_heart(heart, list(VIEWS.values())[rng.integers(len(VIEWS))], rng), rng)
+    return _scan_heart(heart, OTHER_SLICES[rng.integers(len(OTHER_SLICES))], rng)
+
+
+def _scan_heart(heart: Heart, view: View, rng: Generator) -> Picture:
     pose, plane = find_view(heart, view, rng)
     patient = draw_patient(rng)
     tissue = fill_slice(deform(plane, heart, patient, rng), heart, patient, pose.through_liver, rng)

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Floats, Picture
-from edge_infer.training.views.simulation.geometry import COLUMNS, ROWS
+from edge_infer.training.views.simulation.geometry import COLUMNS, ROWS, resized
 from edge_infer.training.views.simulation.tissue import Tissue
 
 SAMPLES, BEAMS = 192, 128
@@ -21,7 +21,7 @@ def scan(tissue: Tissue, rng: Generator, face: float = 0) -> Picture:
     ranges = face + _DEPTHS
     at = (ROWS * ranges * np.sin(angles) + COLUMNS // 2, ROWS * (ranges * np.cos(angles) - face))
     echo_db, absorption = (
-        cv2.remap(part, *at, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        np.asarray(cv2.remap(part, *at, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), np.float32)
         for part in (tissue.echo_db, tissue.absorption)
     )
     echo_db += rng.uniform(1.5, 5.5) * _noise(rng.uniform(45, 120), rng.uniform(20, 60), rng)  # tissue's own grain
@@ -36,7 +36,7 @@ def _power(db: Floats) -> Floats:
 
 def _noise(depths: float, beams: float, rng: Generator) -> Floats:
     cells = rng.standard_normal((int(depths), int(beams)), np.float32)
-    return cv2.resize(cells, (BEAMS, SAMPLES), interpolation=cv2.INTER_CUBIC)
+    return resized(cells, (BEAMS, SAMPLES), cv2.INTER_CUBIC)
 
 
 def _losses_db(absorption: Floats, depth_mm: float, rng: Generator) -> Floats:
