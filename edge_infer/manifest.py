@@ -34,6 +34,7 @@ class Scorer:
     thresholds: dict[str, float] = field(default_factory=dict)  # of the views that have their own
     floor: float = 0.0  # where scores are measured from. Relative scores reach below 0.
     least_odds: float = LEAST_ODDS  # a frame is unsure unless its nearest view is this many times as likely as the next
+    borderline: float = 2.0  # steadying carries an odd frame up to this many times the threshold
 
     def threshold_of(self, view: str) -> float:
         return self.thresholds.get(view, self.threshold)
@@ -111,8 +112,8 @@ class Manifest:
         heights = [value - scorer.floor for value in (scorer.threshold, *dict(scorer.thresholds).values())]
         if not all(0 < value < math.inf for value in (*heights, scorer.temperature)):
             raise ValueError("the temperature, and each threshold less the floor, must be positive numbers")
-        if not 1 <= scorer.least_odds < math.inf:
-            raise ValueError("the least odds must be a number from 1 up")
+        if not all(1 <= value < math.inf for value in (scorer.least_odds, scorer.borderline)):
+            raise ValueError("the least odds and the borderline must be numbers from 1 up")
         if not isinstance(self.classes, list) or not all(isinstance(name, str) for name in self.classes):
             raise ValueError("the classes must be a list of names")
         if not self.probe_scores or not all(math.isfinite(score) for score in self.probe_scores):

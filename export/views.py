@@ -21,7 +21,7 @@ from edge_infer.export.rates import clip_rates
 from edge_infer.fitting.gaussians import MIN_SHRINKAGE
 from edge_infer.fitting.temperature import fit_temperature
 from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_weights, score_percentiles
-from edge_infer.manifest import LEAST_ODDS, Manifest, Scorer
+from edge_infer.manifest import Manifest, Scorer
 from edge_infer.model_folder import MODEL_FILES, ModelFolder
 from edge_infer.progress import SILENT, Progress
 from edge_infer.scorers.base import Evidence
@@ -38,6 +38,7 @@ _STORED_UNKNOWNS = 136
 # ones hardly do, and the temperature is fitted without a real scan of those views.
 _SIMULATED_SHRINKAGE = 0.9
 _SIMULATED_ODDS = 3.0
+_SIMULATED_BORDERLINE = 1.1  # its threshold is wide already, and unknown pictures lie just beyond it
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,9 @@ class Fitter:
         )
         near = counted | (distances.min(axis=1) <= threshold)  # confidence matters only for those
         temperature = fit_temperature(distances[near], calibration.features.targets[near])
-        floor, least_odds = min(0.0, 2 * float(scores.min())), _SIMULATED_ODDS if simulated else LEAST_ODDS
-        settings = Scorer(threshold, temperature, self.scorer, floor=floor, least_odds=least_odds)
+        settings = Scorer(threshold, temperature, self.scorer, floor=min(0.0, 2 * float(scores.min())))
+        if simulated:
+            settings = replace(settings, least_odds=_SIMULATED_ODDS, borderline=_SIMULATED_BORDERLINE)
         manifest = first_manifest(self.trained, classes, settings, method, self.rate, fitted, held_out, precision)
         quantiles, probes = score_percentiles(scores, held_out.patients), draw_probes(recipe.size_px)
         model = ModelFolder(manifest, graph, scorer.classes, scorer.background, quantiles, probes)

@@ -32,7 +32,7 @@ from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.views.drift import Drift, DriftMonitor
 from edge_infer.views.gpu_frames import GpuFrames
 from edge_infer.views.results import ClipResult, FrameResult, LiveResult, Reason
-from edge_infer.views.smoothing import BORDERLINE, Reading, Smoother
+from edge_infer.views.smoothing import Reading, Smoother
 from edge_infer.views.tracking import AreaTracker
 from edge_infer.views.verdict import Verdict
 from edge_infer.views.wanted import wanted_views
@@ -184,7 +184,8 @@ class ViewClassifier(LoadedModel):
             measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
             measured = (self._measure(item) for item in located)
-        smoother = Smoother([self.manifest.scorer.times(BORDERLINE, limit) for limit in self.thresholds.values()])
+        scorer = self.manifest.scorer
+        smoother = Smoother([scorer.times(scorer.borderline, limit) for limit in self.thresholds.values()])
         with closing(located), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)

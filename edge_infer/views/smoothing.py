@@ -17,7 +17,6 @@ from statistics import fmean, median_low
 from edge_infer.views.results import Reason
 
 WINDOW_S = 0.5
-BORDERLINE = 1.1  # times the threshold
 _MOST_VOTES = 256
 
 

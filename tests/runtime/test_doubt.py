@@ -55,9 +55,11 @@ def test_the_two_kinds_of_doubt(model_path, tmp_path, distances, view, reason, s
     assert ("unsure (a known view, either c or a;" in describe_clip(clip, "clip")[0]) == (reason == "unsure")
 
 
-@pytest.mark.parametrize(("score", "view"), [(105, "a"), (115, None), (260, None)])
-def test_steadying_carries_only_a_borderline_frame(model_path, score, view):
-    model = classifier(model_path, [50, 400, 400])
+@pytest.mark.parametrize(
+    ("settings", "score", "view"), [({}, 150, "a"), ({}, 210, None), ({"borderline": 1.1}, 115, None)]
+)
+def test_steadying_carries_only_a_borderline_frame(model_path, settings, score, view):
+    model = classifier(model_path, [50, 400, 400], **settings)
     results = model.stream(scan() for _ in range(11))
     assert [next(results).view for _ in range(10)] == ["a"] * 10
     model.engine.distances = [score, 400, 400]
