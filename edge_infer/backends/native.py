@@ -73,8 +73,12 @@ class NativeBackend(Backend):
 
 
 def _distances(means: Floats, whitened: Floats) -> Outputs:
-    offsets = whitened[:, None] - means
-    return {"distances": np.einsum("ncd,ncd->nc", offsets, offsets)}
+    """One class at a time, so that a frame's scratch memory does not grow with the classes."""
+    distances = np.empty((len(whitened), len(means)), np.result_type(whitened, means))
+    for at, mean in enumerate(means):
+        offsets = whitened - mean
+        distances[:, at] = np.einsum("nd,nd->n", offsets, offsets)
+    return {"distances": distances}
 
 
 def _from_pooled(backbone: Backbone, head: Head) -> bytes:
