@@ -1,7 +1,7 @@
 """Turns a frame into the backbone's input. Training, export and the runtime all call this."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import cv2
 import numpy as np
@@ -10,6 +10,9 @@ from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
 from edge_infer.resize import Grey, squash
 from edge_infer.scan_area import Box, ScanArea, find_scan_area
+
+if TYPE_CHECKING:
+    from edge_infer.kernels.prepare import Levelling
 
 Color = Literal["rgb", "bgr"]
 
@@ -60,7 +63,7 @@ def prepare(image: Grey, size_px: int, region: Box | None = None) -> Prepared:
 
 def prepare_area(image: Grey, size_px: int, area: ScanArea) -> Prepared:
     """Squash the scan to a square, black out what lies beside it, and even out its gain and grey map."""
-    square, inside = squash(area.box.crop(image), size_px), area.mask(size_px)
+    square, inside = squash(image, area.box, size_px), area.mask(size_px)
     levels = even_levels(cv2.calcHist([square], [0], inside, [256], [0, 256]).ravel())
     return Prepared((square if levels is None else cv2.LUT(square, levels)) & inside, area, blank=levels is None)
 
@@ -84,4 +87,16 @@ def _ramp(histogram: Picture, black_quantile: float) -> Picture | None:
     black, white = np.searchsorted(counts / counts[-1], (black_quantile, _WHITE_QUANTILE)).tolist()
     if white - black < _FLATTEST_SCAN:
         return None
+    return _ramp_between(black, white)
+
+
+def _ramp_between(black: int, white: int) -> Picture:
     return np.asarray(np.clip((np.arange(256) - black) * (255 / (white - black)) + 0.5, 0, 255), np.uint8)
+
+
+def levelling_tables() -> "Levelling":
+    """What a GPU needs to do as `even_levels` does."""
+    from edge_infer.kernels.prepare import Levelling
+
+    ramps = np.stack([_ramp_between(0, max(1, span)) for span in range(256)])
+    return Levelling(_BLOOD_QUANTILE, _WHITE_QUANTILE, _FLATTEST_SCAN, 255 * _MEAN_LEVEL, ramps, _CURVES)

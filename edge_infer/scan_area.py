@@ -1,5 +1,6 @@
 """Finds the scan on a scanner's screen, among text, banners, traces and colour bars."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, cast
@@ -11,17 +12,6 @@ from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
 from edge_infer.resize import Grey, sample
 
-# The search runs on a grid of this many points a side, so its cost does not depend on the frame's size.
-GRID = 160
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
-_RUN = np.ones((1, 4), np.uint8)
-_NARROWEST_TISSUE = np.ones((7, 7), np.uint8)
-_DARKEST_LEVELS = 48  # a screen's background lies below this grey level
-_NOISE_LEVELS = 4  # compression lifts a flat background by up to this much
-_GRABBER_NOISE_LEVELS = 5
-_NEAR_BLACK_LEVELS = 16
-_SATURATED_LEVEL = 225  # above it, tissue is flat too
-_INK_LEVELS = 80  # lettering stands at least this far above the background
 _SMALLEST_SCAN = 0.02  # share of the searched area
 _SMALLEST_WALL = 0.2  # share of the largest piece
 _SMALLEST_PIECE = 0.03  # likewise
@@ -69,59 +59,24 @@ class ScanArea:
 
 def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
     """Locate the tissue in a grey frame (H, W), looking only inside `region` if one is given."""
+    from edge_infer.kernels.tissue_mask import GRID, tissue_mask  # numba, which X-rays and tables do not need
+
     searched = region or Box(0, 0, image.shape[1], image.shape[0])
     window = searched.crop(image)
-    # Sampling, where averaging would smear lettering into something that looks like tissue.
+    # A grid costs the same for any frame. Averaging would smear lettering into something that looks like tissue.
     grid = sample(window, GRID)
-    hull = _hull_of_scan(_tissue_mask(grid))
+    hull = _hull_of_scan(tissue_mask(grid))
     if hull is None:
         return ScanArea(searched, None)
-    scale = np.array([window.shape[1], window.shape[0]]) / GRID
-    origin = np.array([searched.left, searched.top])
-    left, top = (np.floor(hull.min(axis=0) * scale) + origin).astype(int).tolist()
-    right, bottom = (np.ceil((hull.max(axis=0) + 1) * scale) + origin).astype(int).tolist()
-    box = Box(left, top, min(right, searched.right), min(bottom, searched.bottom))
-    return ScanArea(box, ((hull + 0.5) * scale + origin).astype(np.int32))
-
-
-def _tissue_mask(grid: Picture) -> Picture:
-    """1 where the grid is lit, textured and wide: neither lettering, a line nor a flat panel."""
-    darkest, brightest = cv2.erode(grid, _NEIGHBOURS), cv2.dilate(grid, _NEIGHBOURS)
-    flat = darkest == brightest
-    background = _background_level(grid, flat)
-    floor = background + _NOISE_LEVELS
-    panel = flat & (grid > background + _NEAR_BLACK_LEVELS) & (grid < _SATURATED_LEVEL)
-    # A frame grabber's noise leaves nothing flat, but a panel still shows as one level along the screen's edge.
-    for level in _panel_levels(grid, background):
-        panel |= (darkest >= level - _GRABBER_NOISE_LEVELS) & (brightest <= min(255, level + _GRABBER_NOISE_LEVELS))
-    # Widened, a panel swallows the lettering that is written on it.
-    lit = (grid > floor) & ~cv2.dilate(cv2.erode(panel.view(np.uint8), _RUN), _NARROWEST_TISSUE).view(bool)
-    ink = (darkest <= floor) & (brightest > background + _INK_LEVELS)
-    solid = cv2.medianBlur((lit & ~ink).view(np.uint8), 5)
-    core = cv2.morphologyEx(solid, cv2.MORPH_OPEN, _NARROWEST_TISSUE)
-    # Opening blunts the sector's apex and corners, so grow back into what was lit.
-    mask: Picture = cv2.dilate(core, _NARROWEST_TISSUE) & cv2.medianBlur(lit.view(np.uint8), 3)
-    return mask
-
-
-def _background_level(grid: Picture, flat: Picture) -> int:
-    """The darkest grey level that covers a fair area, or 0 for a scan that fills the frame."""
-    common = np.flatnonzero(cv2.calcHist([grid], [0], None, [256], [0, 256])[:_DARKEST_LEVELS] > 0.06 * grid.size)
-    black = int(common[0]) if len(common) else 0
-    # A recorder's bars can be blacker than the screen that lies between them.
-    flats = cv2.calcHist([grid], [0], flat.view(np.uint8), [256], [0, 256])
-    wide = np.flatnonzero(flats[black : black + _NEAR_BLACK_LEVELS + 1] > 0.12 * grid.size)
-    return black + (int(wide[-1]) if len(wide) else 0)
-
-
-def _panel_levels(grid: Picture, background: int) -> set[int]:
-    edges = np.sort([grid[1], grid[-2], grid[:, 1], grid[:, -2]])
-    quartiles = edges[:, [GRID // 4, GRID // 2, 3 * GRID // 4]].tolist()
-    return {
-        level
-        for low, level, high in quartiles
-        if high - low <= _NOISE_LEVELS and level > background + _NEAR_BLACK_LEVELS
-    }
+    across, down = window.shape[1] / GRID, window.shape[0] / GRID
+    x, y, width, height = cv2.boundingRect(hull)
+    box = Box(
+        searched.left + math.floor(x * across),
+        searched.top + math.floor(y * down),
+        min(searched.left + math.ceil((x + width) * across), searched.right),
+        min(searched.top + math.ceil((y + height) * down), searched.bottom),
+    )
+    return ScanArea(box, ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32))
 
 
 def _hull_of_scan(mask: Picture) -> Picture | None:
@@ -130,7 +85,7 @@ def _hull_of_scan(mask: Picture) -> Picture | None:
     pieces = []
     for contour in contours:
         left, top, width, height = cv2.boundingRect(contour)
-        banner = (top == 0 or top + height == GRID) and height < 0.15 * GRID and width > 1.5 * height
+        banner = (top == 0 or top + height == len(mask)) and height < 0.15 * len(mask) and width > 1.5 * height
         if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
             pieces.append((cv2.contourArea(contour), left, left + width, contour))
     if not pieces:

@@ -1,12 +1,17 @@
 """EfficientNet with random weights, as an ONNX graph that is laid out like an exported one. Needs no torch."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from edge_infer.arrays import Floats
 from edge_infer.errors import UsageError
+from edge_infer.kernels.mbconv import Spatial, reference
 from edge_infer.kernels.onnx_builder import FLOAT, UINT8, GraphBuilder
+from edge_infer.synthetic import draw_probes
 
+_SAMPLE_PX = 96
 # Width and depth, as multiples of B0's (Tan and Le 2019).
 SCALES = {
     "b0": (1.0, 1.0),
@@ -42,15 +47,14 @@ def untrained_efficientnet(name: str, size_px: int) -> bytes:
     value = graph.apply("Cast", graph.input("pixels", (1, size_px, size_px), UINT8), to=FLOAT)
     value = graph.apply("Mul", value, graph.constant(np.array(2 / 255)))
     value = graph.apply("Sub", value, graph.constant(np.array(1.0)))
-    channels = _scaled(32, width)
-    value = layers.silu(layers.convolve(value, 1, channels, 3, 2))
+    maps = _Maps(value, draw_probes(_SAMPLE_PX)[..., None] * np.float32(2 / 255) - 1)
+    maps = layers.silu(layers.convolve(maps, _scaled(32, width), side=3, stride=2))
     for expansion, side, stride, base, blocks in _STAGES:
         for number in range(math.ceil(blocks * depth)):
-            value = layers.block(value, channels, _scaled(base, width), expansion, side, 1 if number else stride)
-            channels = _scaled(base, width)
+            maps = layers.block(maps, _scaled(base, width), expansion, side, 1 if number else stride)
     features = _scaled(1280, width)
-    pooled = graph.apply("GlobalAveragePool", layers.silu(layers.convolve(value, channels, features)))
-    graph.output("features", graph.apply("Flatten", pooled), features)
+    pooled = layers.pool(layers.silu(layers.convolve(maps, features)))
+    graph.output("features", graph.apply("Flatten", pooled.name), features)
     return graph.serialise()
 
 
@@ -60,37 +64,72 @@ def _scaled(channels: int, width: float) -> int:
     return nearest + 8 * (nearest < 0.9 * channels * width)
 
 
+class _Maps(NamedTuple):
+    name: str  # in the graph
+    sample: Floats  # (pictures, size, size, channels): what a few small probes give here
+
+
 class _Layers:
-    """Weights are drawn so that values stay near 1 at any depth: tiny ones would slow a CPU, and spoil a timing."""
+    """Each layer is scaled and centred on the sample, as batch norm would have left it.
+
+    So values stay near 1 at any depth, where tiny ones would slow a CPU. And the features depend on the picture, where
+    plain random weights forget it, and would let a broken backend pass a comparison. Biases lift the values by their
+    spread, towards SiLU's straight part: without that, a deep network magnifies every rounding error.
+    """
 
     def __init__(self) -> None:
         self.graph = GraphBuilder()
         self._rng = np.random.default_rng(0)
 
-    def block(self, source: str, channels: int, outputs: int, expansion: int, side: int, stride: int) -> str:
-        graph, wide, narrow = self.graph, channels * expansion, channels // 4
-        value = self.silu(self.convolve(source, channels, wide)) if expansion > 1 else source
-        value = self.silu(self.convolve(value, wide, wide, side, stride, groups=wide))
-        squeezed = self.silu(self.convolve(graph.apply("GlobalAveragePool", value), wide, narrow))
-        value = graph.apply("Mul", value, graph.apply("Sigmoid", self.convolve(squeezed, narrow, wide)))
-        if stride == 1 and channels == outputs:
-            return graph.apply("Add", self.convolve(value, wide, outputs, gain=0.3), source)
-        return self.convolve(value, wide, outputs, gain=2.0)
+    def block(self, source: _Maps, outputs: int, expansion: int, side: int, stride: int) -> _Maps:
+        channels = source.sample.shape[-1]
+        wide = channels * expansion
+        maps = self.silu(self.convolve(source, wide)) if expansion > 1 else source
+        maps = self.silu(self.convolve(maps, wide, side, stride, depthwise=True))
+        squeezed = self.silu(self.convolve(self.pool(maps), channels // 4, centred=False))
+        maps = self._multiply(maps, self._sigmoid(self.convolve(squeezed, wide, spread=0.5, centred=False)))
+        if stride > 1 or channels != outputs:
+            return self.convolve(maps, outputs)
+        change = self.convolve(maps, outputs, spread=0.2)
+        return _Maps(self.graph.apply("Add", change.name, source.name), change.sample + source.sample)
 
     def convolve(
         self,
-        source: str,
-        channels: int,
+        source: _Maps,
         outputs: int,
         side: int = 1,
         stride: int = 1,
-        groups: int = 1,
-        gain: float = 1.3,
-    ) -> str:
-        weight = self._rng.standard_normal((outputs, channels // groups, side, side), np.float32)
-        parameters = (weight * (gain / math.sqrt(weight[0].size)), self._rng.normal(0, 0.2 * gain, outputs))
+        *,
+        depthwise: bool = False,
+        spread: float = 1.0,
+        centred: bool = True,
+    ) -> _Maps:
+        inputs = 1 if depthwise else source.sample.shape[-1]
+        weight = self._rng.standard_normal((outputs, inputs, side, side), np.float32)
+        if side > 1:
+            taps = weight[:, 0].transpose(1, 2, 0)
+            sums = reference.filter_maps(
+                source.sample, Spatial(taps, np.zeros(outputs, "f4"), stride, *[side // 2] * 2)
+            )
+        else:
+            sums = source.sample @ weight[:, :, 0, 0].T
+        means = sums.mean(axis=(0, 1, 2)) * centred
+        # Both are rounded, so that the order in which a processor adds does not change the bytes.
+        gain = np.float32(f"{spread / (sums - means).std():.2g}")
+        bias = (np.round(-gain * means * 8) / 8 + self._rng.normal(spread, 0.2 * spread, outputs)).astype(np.float32)
+        parameters = map(self.graph.constant, (gain * weight, bias))
         shape = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [side // 2] * 4}
-        return self.graph.apply("Conv", source, *map(self.graph.constant, parameters), group=groups, **shape)
+        name = self.graph.apply("Conv", source.name, *parameters, group=outputs if depthwise else 1, **shape)
+        return _Maps(name, gain * sums + bias)
 
-    def silu(self, source: str) -> str:
-        return self.graph.apply("Mul", source, self.graph.apply("Sigmoid", source))
+    def silu(self, source: _Maps) -> _Maps:
+        return self._multiply(source, self._sigmoid(source))
+
+    def pool(self, source: _Maps) -> _Maps:
+        return _Maps(self.graph.apply("GlobalAveragePool", source.name), source.sample.mean((1, 2), keepdims=True))
+
+    def _sigmoid(self, source: _Maps) -> _Maps:
+        return _Maps(self.graph.apply("Sigmoid", source.name), reference.sigmoid(source.sample))
+
+    def _multiply(self, left: _Maps, right: _Maps) -> _Maps:
+        return _Maps(self.graph.apply("Mul", left.name, right.name), left.sample * right.sample)

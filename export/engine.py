@@ -1,6 +1,8 @@
 """Builds a TensorRT engine from an ONNX graph, by one path for TensorRT 10.3, 11 and RTX. Needs no torch."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from edge_infer import cache
 from edge_infer.backends.base import Network
@@ -35,11 +37,19 @@ def compile_engine(network: Network, head_inside: bool, library: TensorRt, gpu: 
             profile.set_shape("pixels", *((batch, 1, *network.probes.shape[1:]) for batch in batches))
             check(config.add_optimization_profile(profile) >= 0, f"take batches of {batches[0]} to {batches[-1]}")
 
-        folder, key = engine_cache(), machine_key(library, gpu)
-        timings = check(config.create_timing_cache(cache.fetch(folder, key, ".timings") or b""), "make a timing cache")
-        if not config.set_timing_cache(timings, False):  # it was measured on another card of the same name
-            timings = check(config.create_timing_cache(b""), "make a timing cache")
-            check(config.set_timing_cache(timings, False), "use a timing cache")
-        content = bytes(check(builder.build_serialized_network(layers, config), "build the engine"))
-        cache.store(folder, key, ".timings", bytes(check(timings.serialize(), "save its timing cache")))
+        # TensorRT for RTX times no kernels, and NVIDIA asks that it be given no timing cache.
+        with nullcontext() if library.rtx else _timing_cache(config, library, gpu):
+            content = bytes(check(builder.build_serialized_network(layers, config), "build the engine"))
     return Engine(engine_key(network, head_inside, library, gpu), head_inside, content)
+
+
+@contextmanager
+def _timing_cache(config: Any, library: TensorRt, gpu: Gpu | None) -> Iterator[None]:
+    """Let a build start from the kernel timings of earlier ones, and keep what it adds."""
+    check, folder, key = library.check, engine_cache(), machine_key(library, gpu)
+    timings = check(config.create_timing_cache(cache.fetch(folder, key, ".timings") or b""), "make a timing cache")
+    if not config.set_timing_cache(timings, False):  # it was measured on another card of the same name
+        timings = check(config.create_timing_cache(b""), "make a timing cache")
+        check(config.set_timing_cache(timings, False), "use a timing cache")
+    yield
+    cache.store(folder, key, ".timings", bytes(check(timings.serialize(), "save its timing cache")))

@@ -1,23 +1,26 @@
 """A model's backbone under torch.compile, for `bench` and the GPU benchmark to time beside ours.
 
-It gets its best settings: float16, channels last, frozen weights, and copies, backbone and our head in one CUDA graph.
+It gets its best settings: float16, channels last and frozen weights. All else is the `cuda` backend's own: the scan's
+preparation, the head, one CUDA graph for the whole, and copies that overlap in a large batch.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+import torch._inductor.config
+from torch import cuda, nn
 
-from edge_infer.arrays import Picture
-from edge_infer.backends.base import Backend, Network, Outputs, gpu_errors
+from edge_infer.backends.base import Network, gpu_errors
+from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
 from edge_infer.errors import BackendError
-from edge_infer.kernels.cuda.driver import open_gpu
-from edge_infer.kernels.cuda.program import Program
-from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.kernels.cuda.driver import Resource, bindings, open_gpu
+from edge_infer.kernels.cuda.memory import DeviceArray
+from edge_infer.kernels.cuda.streams import Graph, Stream
 from edge_infer.kernels.mbconv import Backbone, Block, Dense, Spatial
-from edge_infer.kernels.plan import Buffer
+
+_DEVICE = "cuda"
 
 
 def _convolution(layer: Dense | Spatial, grouped: bool = False) -> nn.Module:
@@ -64,54 +67,51 @@ class TorchBackbone(nn.Module):
         return features if self._centre is None else nn.functional.normalize(features - self._centre) * self._length
 
 
-class TorchPeer(Backend):
-    """For one thread. It compiles once for each batch size, which can take minutes."""
+class _TorchGraph(Graph):
+    """Recorded by torch, whose allocator then keeps the graph's memory for it."""
 
-    name, lanes = "torch.compile", 1
+    def __init__(self, stream: Stream, enqueue: Callable[[], None]) -> None:
+        for _ in range(3):  # to compile, and for cuDNN to choose its kernels
+            enqueue()
+        stream.synchronise()
+        self._owner = cuda.CUDAGraph()
+        queue = cuda.ExternalStream(stream.address)
+        with cuda.graph(self._owner, stream=queue, capture_error_mode="relaxed"):
+            enqueue()
+        Resource.__init__(self, stream.gpu, bindings().CUgraphExec(self._owner.raw_cuda_graph_exec()), None)
+
+
+def _borrow(array: DeviceArray) -> torch.Tensor:
+    return torch.as_tensor(array, device=_DEVICE)
+
+
+class TorchPeer(CudaGraphBackend):
+    """It compiles once for each batch size, which can take minutes."""
+
+    name = "torch.compile"
+    stream_count = 2
 
     def __init__(self, network: Network, threads: int, mode: str | None = "max-autotune-no-cudagraphs") -> None:
         """With no `mode`, nothing is compiled, and the graph holds cuDNN's kernels."""
-        if not torch.cuda.is_available():
+        if not cuda.is_available():
             raise BackendError("this torch cannot use a GPU")
         torch.backends.cudnn.benchmark = True
-        run = TorchBackbone(read_efficientnet(network.backbone, half_allowed=True), "cuda", torch.float16)
-        self._run = torch.compile(run, mode=mode, dynamic=False) if mode else run
-        self._network, self._replays = network, dict[int, Callable[[Picture], Outputs]]()
+        module = TorchBackbone(read_efficientnet(network.backbone, half_allowed=True), _DEVICE, torch.float16)
+        self._run = torch.compile(module, mode=mode, dynamic=False) if mode else module
+        with gpu_errors():
+            self._start(network, threads, open_gpu(0), head_inside=False)
 
-    def infer(self, pixels: Picture) -> Outputs:
-        if len(pixels) not in self._replays:
-            with gpu_errors(), torch.no_grad(), torch._inductor.config.patch(freezing=True):
-                self._replays[len(pixels)] = self._capture(len(pixels))
-        return self._replays[len(pixels)](pixels)
-
-    def _capture(self, batch: int) -> Callable[[Picture], Outputs]:
-        head, gpu, queue = self._network.head, open_gpu(0), torch.cuda.Stream()
-        buffer = Buffer((batch, head.width))
-        program, stream = Program(gpu, head.plan(buffer, gpu.target), [buffer]), Stream(gpu, queue.cuda_stream)
-        results = {
-            name: torch.as_tensor(program.arrays[program.plan.outputs[name]], device="cuda") for name in head.outputs
-        }
-        on_host = {name: torch.empty(result.shape, pin_memory=True) for name, result in results.items()}
-        pinned = torch.zeros((batch, 1, *self._network.probes.shape[1:]), dtype=torch.uint8, pin_memory=True)
+    def _bind_backbone(
+        self, stream: Stream, pixels: DeviceArray, results: dict[str, DeviceArray]
+    ) -> Callable[[], None]:
+        run, queue = self._run, cuda.ExternalStream(stream.address)
+        inputs, features = _borrow(pixels), _borrow(results["features"])
 
         def enqueue() -> None:
-            features = self._run(pinned.to("cuda", non_blocking=True)).contiguous()
-            program.enqueue(stream, {buffer: features.data_ptr()})
-            for name, result in results.items():
-                on_host[name].copy_(result, non_blocking=True)
+            with torch.no_grad(), torch._inductor.config.patch(freezing=True), cuda.stream(queue):
+                features.copy_(run(inputs))
 
-        torch.cuda.synchronize()
-        with torch.cuda.stream(queue):
-            for _ in range(3):
-                enqueue()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=queue):
-            enqueue()
-        pixels_in, arrays = pinned.numpy(), {name: result.numpy() for name, result in on_host.items()}
+        return enqueue
 
-        def replay(pixels: Picture, _kept: object = enqueue) -> Outputs:
-            pixels_in[:, 0] = pixels
-            graph.replay()
-            torch.cuda.current_stream().synchronize()
-            return {name: array.copy() for name, array in arrays.items()}
-
-        return replay
+    def _record(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
+        return _TorchGraph(stream, enqueue)

@@ -67,7 +67,7 @@ def _inputs(
     if INPUTS == CENTRED:
         values = values.to(tl.float32) * gain - tl.load(beside + at, inside, 0.0)
     elif INPUTS == GATED:
-        values = values.to(tl.float32) * tl.load(beside + at, inside, 0.0)
+        values *= tl.load(beside + at, inside, 0.0)
     return values
 
 

@@ -17,6 +17,7 @@ class Target:
     capability: int  # 87 for sm_87
     multiprocessors: int
     shared_bytes: int  # the most that one program may use
+    overlaps: bool = False  # a launch can start, and read its weights, while the one before it runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,11 @@ class Buffer:
     dtype: np.dtype[Any] = field(default_factory=lambda: np.dtype(np.float32))
     content: NDArray[Any] | None = None  # for weights
     aligned: bool = True  # to 16 bytes, which lets loads be wide
+    zeroed: bool = False  # at first. Kernels must leave it so.
+
+    @staticmethod
+    def of_counters(count: int) -> "Buffer":
+        return Buffer((count,), np.dtype(np.int32), zeroed=True)
 
     @staticmethod
     def holding(content: NDArray[Any]) -> "Buffer":
@@ -43,12 +49,13 @@ class Launch:
     constants: dict[str, Any]
     warps: int
     stages: int = 1
+    registers: int = 255  # the most for a thread
 
     @property
     def variant(self) -> object:
         """Equal for launches that run the same machine code."""
         kinds = tuple((a.dtype, a.aligned) if isinstance(a, Buffer) else type(a) for a in self.arguments)
-        return self.kernel.fn, kinds, tuple(self.constants.items()), self.warps, self.stages
+        return self.kernel.fn, kinds, tuple(self.constants.items()), self.warps, self.stages, self.registers
 
 
 @dataclass(frozen=True)

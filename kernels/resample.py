@@ -29,6 +29,33 @@ def _weight(share: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _scale(length: tl.tensor, new_length: tl.tensor) -> tl.tensor:
+    one = tl.full((), 1.0, tl.float64)
+    return one / (one * new_length / length)
+
+
+@triton.jit
+def interpolate(
+    source: tl.tensor, at: tl.tensor, strides: tl.tuple, shape: tl.tuple, new_shape: tl.tuple, COLOUR: tl.constexpr
+) -> tl.tensor:
+    """The bilinear picture's levels at these places, counted row by row."""
+    down_bytes, across_bytes, to_blue = strides
+    height, width = shape
+    new_height, new_width = new_shape
+    y, lower = _neighbours(at // new_width, _scale(height, new_height))
+    x, right = _neighbours(at % new_width, _scale(width, new_width))
+    right = tl.where((x < 0) | (x >= width - 1), 0.0, right)
+    left_at, right_at = tl.maximum(x, 0) * across_bytes, tl.minimum(x + 1, width - 1) * across_bytes
+    level = tl.full(at.shape, 2, tl.int32)
+    for below in tl.static_range(2):
+        row = tl.minimum(tl.maximum(y + below, 0), height - 1) * down_bytes
+        mixed = _grey(source, row + left_at, to_blue, COLOUR) * _weight(1.0 - right)
+        mixed += _grey(source, row + right_at, to_blue, COLOUR) * _weight(right)
+        level += (_weight(lower if below else 1.0 - lower) * (mixed >> 4)) >> 16
+    return level >> 2
+
+
+@triton.jit
 def resample(
     source: tl.tensor,
     target: tl.tensor,
@@ -47,22 +74,11 @@ def resample(
     """`start` is the first pixel's red or grey byte, and `to_blue` the step from one channel to the next."""
     places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     at = tl.minimum(places, new_height * new_width - 1)
-    one = tl.full((BLOCK,), 1.0, tl.float64)
-    down_scale, across_scale = one / (one * new_height / height), one / (one * new_width / width)
     if NEAREST:
-        y = tl.minimum(((at // new_width).to(tl.float64) * down_scale).to(tl.int32), height - 1)
-        x = tl.minimum(((at % new_width).to(tl.float64) * across_scale).to(tl.int32), width - 1)
+        y = tl.minimum(((at // new_width).to(tl.float64) * _scale(height, new_height)).to(tl.int32), height - 1)
+        x = tl.minimum(((at % new_width).to(tl.float64) * _scale(width, new_width)).to(tl.int32), width - 1)
         level = _grey(source, start + y * down_bytes + x * across_bytes, to_blue, COLOUR)
     else:
-        y, lower = _neighbours(at // new_width, down_scale)
-        x, right = _neighbours(at % new_width, across_scale)
-        right = tl.where((x < 0) | (x >= width - 1), 0.0, right)
-        left_at, right_at = tl.maximum(x, 0) * across_bytes, tl.minimum(x + 1, width - 1) * across_bytes
-        level = tl.full((BLOCK,), 2, tl.int32)
-        for below in tl.static_range(2):
-            row = start + tl.minimum(tl.maximum(y + below, 0), height - 1) * down_bytes
-            mixed = _grey(source, row + left_at, to_blue, COLOUR) * _weight(1.0 - right)
-            mixed += _grey(source, row + right_at, to_blue, COLOUR) * _weight(right)
-            level += (_weight(lower if below else 1.0 - lower) * (mixed >> 4)) >> 16
-        level = level >> 2
+        strides = (down_bytes, across_bytes, to_blue)
+        level = interpolate(source + start, at, strides, (height, width), (new_height, new_width), COLOUR)
     tl.store(target + places, level.to(tl.uint8), places == at)

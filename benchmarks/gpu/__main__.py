@@ -1,7 +1,6 @@
-"""Runs every GPU test and benchmark within 8 minutes, and writes benchmarks/results/gpu-NAME.json.
+"""Runs the GPU tests and benchmarks, and writes gpu-NAME-PART.json for each part, as its results come.
 
-python -m benchmarks.gpu [--out FOLDER] [--only TEXT]
-
+The parts are tests, b3, b7, b0, heads and decisions. With no --only, they run one after another.
 It needs no network and no install: torch, Triton, cuda-bindings, pytest and the runtime's libraries must be present.
 """
 
@@ -15,15 +14,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.gpu.cases import CASES
+from benchmarks.gpu.cases import PARTS
 
 ROOT = Path(__file__).parents[2]
-TOTAL_S, TESTS_S = 450, 150
-_MEMORY_FOR_A_WORKER = 4 * 2**30
+_MEMORY_FOR_A_WORKER = 3 * 2**30
+_SAVE_EVERY_S = 2
 
 
 def stage(folder: Path) -> None:
@@ -62,58 +61,78 @@ def run(arguments: list[str], folder: Path, deadline: float) -> tuple[str, str |
     return output, "it ran out of time" if status is None else last_line.replace(str(folder), ".")
 
 
-def run_case(name: str, arguments: list[str], folder: Path, deadline: float) -> dict:
-    """A case prints a JSON line after each peer, so one that breaks off keeps what it had measured."""
-    output, error = run(arguments, folder, deadline)
-    lines = [line for line in output.splitlines() if line.startswith("{") and line.endswith("}")]
-    empty = {"name": name, "ours_ms": None, "best_peer": None, "best_peer_ms": None}
-    return empty | (json.loads(lines[-1]) if lines else {}) | ({"error": error} if error else {})
+def read_case(name: str, folder: Path, error: str | None) -> dict:
+    """All that a case has recorded, even if it broke off afterwards."""
+    recorded = folder / f"{name}.json"
+    case = {"name": name, "ours_ms": None, "best_peer": None, "best_peer_ms": None}
+    case |= json.loads(recorded.read_text()) if recorded.exists() else {}
+    return case | ({"error": error} if error else {})
+
+
+def save(out: Path, part: str, machine: dict, cases: list[dict]) -> None:
+    gpu, versions = machine["gpus"][0]["name"], dict(machine["versions"])
+    for case in cases:
+        versions |= case.pop("versions", {})
+    hardware = {key: value for key, value in machine.items() if key != "versions"}
+    report = {"gpu": gpu, "versions": versions, "machine": hardware, "cases": cases}
+    slug = re.sub(r"[^a-z0-9]+", "-", f"{gpu} {part}".lower().removeprefix("nvidia")).strip("-")
+    out.mkdir(parents=True, exist_ok=True)
+    path = out / f"gpu-{slug}.json"
+    path.with_suffix(".partial").write_text(json.dumps(report, indent=2) + "\n")
+    path.with_suffix(".partial").replace(path)
+
+
+def run_together(parts: dict[str, list[str]], folder: Path, machine: dict, options: argparse.Namespace) -> bool:
+    """Whether every case of these parts came to its end."""
+    deadline = time.time() + options.seconds
+    memory = int(machine["gpus"][0]["memory_gib"] * 2**30)
+    with ThreadPoolExecutor(max(1, min(2 * machine["cores"], memory // _MEMORY_FOR_A_WORKER))) as pool:
+        jobs = {
+            name: pool.submit(run, ["-m", PARTS[part][0], name, str(options.pictures)], folder, deadline)
+            for part, names in parts.items()
+            for name in names
+        }
+        running = True
+        while running:
+            running = wait(jobs.values(), _SAVE_EVERY_S).not_done
+            errors = {name: job.result()[1] for name, job in jobs.items() if job.done()}
+            for part, names in parts.items():
+                save(options.out, part, machine, [read_case(name, folder, errors.get(name)) for name in names])
+    for name, error in errors.items():
+        case = read_case(name, folder, error)
+        print({key: value for key, value in case.items() if value is not None and not isinstance(value, dict)})
+    return not any(errors.values())
+
+
+def choose(wanted: list[str]) -> dict[str, list[str]]:
+    """By part, the cases that belong to a wanted part, or whose names hold a wanted text."""
+    chosen = {
+        part: [name for name in names if part in wanted or any(text in name for text in wanted)]
+        for part, (_, names) in PARTS.items()
+    }
+    return {part: names for part, names in chosen.items() if names}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results", help="where to write")
-    parser.add_argument("--only", default="", help="run only the cases whose names hold this, and no tests")
-    options, started = parser.parse_args(), time.time()
-    if not (names := [name for name in CASES if options.only in name]):
-        parser.error(f"no case is named like {options.only!r}; there are {', '.join(CASES)}")
+    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results", help="the folder to write in")
+    parser.add_argument("--only", nargs="+", help="parts, or texts in the names of cases, to prepare side by side")
+    parser.add_argument("--seconds", type=float, default=460, help="for each part, or for all of --only together")
+    parser.add_argument("--pictures", type=os.path.abspath, help="for decisions: holds views/ and xray/, of PNG files")
+    options = parser.parse_args()
+    parts = choose(options.only or [part for part in PARTS if part != "decisions" or options.pictures])
+    if not parts:
+        parser.error(f"no part or case is named like {' or '.join(options.only)}; the parts are {', '.join(PARTS)}")
     with tempfile.TemporaryDirectory() as scratch:
         stage(folder := Path(scratch))
         script = "import json, edge_infer.machine as m; print(json.dumps(m.describe_machine()))"
-        output, error = run(["-c", script], folder, started + 60)
+        output, error = run(["-c", script], folder, time.time() + 60)
         if error or not (machine := json.loads(output))["gpus"]:
             print(f"error: no GPU can be used: {error or machine.get('no_gpu_because')}", file=sys.stderr)
             return 2
-        gpu = machine["gpus"][0]["name"]
-        report = {"gpu": gpu, "versions": machine.pop("versions"), "machine": machine, "tests": None, "cases": []}
-        slug = re.sub(r"[^a-z0-9]+", "-", f"{gpu} {options.only}".lower().removeprefix("nvidia")).strip("-")
-        options.out.mkdir(parents=True, exist_ok=True)
-        path = options.out / f"gpu-{slug}.json"
-
-        def save() -> None:
-            report["cases"].sort(key=lambda case: names.index(case["name"]))
-            path.with_suffix(".partial").write_text(json.dumps(report, indent=2) + "\n")
-            path.with_suffix(".partial").replace(path)
-
-        if not options.only:
-            pytest = ["-m", "pytest", "-q", "--tb=short", "--confcutdir=tests/gpu", "-m", "hardware", "tests/gpu"]
-            output, error = run(pytest, folder, started + TESTS_S)
-            report["tests"] = {"passed": error is None, "summary": error or output.splitlines()[-1]}
-            print("tests:", report["tests"]["summary"], flush=True)
-            save()
-
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        memory = min(memory, int(machine["gpus"][0]["memory_gib"] * 2**30))
-        with ThreadPoolExecutor(max(1, min(machine["cores"], memory // _MEMORY_FOR_A_WORKER))) as pool:
-            jobs = [pool.submit(run_case, name, ["-m", CASES[name], name], folder, started + TOTAL_S) for name in names]
-            for job in as_completed(jobs):
-                case = job.result()
-                report["versions"] |= case.pop("versions", {})
-                report["cases"].append(case)
-                print({key: value for key, value in case.items() if key not in ("runs", "kernels_ms")}, flush=True)
-                save()
-    print(f"Wrote {path} after {time.time() - started:.0f} s")
-    return int(any("error" in case for case in report["cases"]) or not (report["tests"] or {"passed": True})["passed"])
+        groups = [parts] if options.only else [{part: names} for part, names in parts.items()]
+        finished = [run_together(group, folder, machine, options) for group in groups]
+    return int(not all(finished))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The cases, by name."""
+"""The cases, by name, and the parts that they make up. A part is one command, and one file of results."""
 
 # The backbone, at 224 px, and the batch size.
 BACKBONES = {f"backbone-{name}-batch{batch}": (name, batch) for name, batch in (("b3", 1), ("b7", 64), ("b0", 1))}
@@ -9,5 +9,10 @@ HEADS = {
     for head in ("mahalanobis", "subspace-vote")
     for dtype in ("float32", "float16")
 }
-# The module that times each.
-CASES = dict.fromkeys(BACKBONES, "benchmarks.gpu.backbone") | dict.fromkeys(HEADS, "benchmarks.gpu.measure")
+# By part, the module that runs it and its cases.
+PARTS = {
+    "tests": ("benchmarks.gpu.hardware_tests", ["tests"]),
+    **{backbone: ("benchmarks.gpu.backbone", [name]) for name, (backbone, _) in BACKBONES.items()},
+    "heads": ("benchmarks.gpu.heads", [*HEADS]),
+    "decisions": ("benchmarks.gpu.decisions", ["decisions-views", "decisions-xray"]),
+}

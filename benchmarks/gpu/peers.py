@@ -13,16 +13,16 @@ from tests.heads import gaussian_weights, random_features, subspace_weights
 
 
 @dataclass(frozen=True)
-class Contest:
+class Problem:
     head: Head
     output: str
     features: np.ndarray
     peers: dict[str, Callable[[torch.Tensor], tuple[torch.Tensor, ...]]]
 
 
-def mahalanobis(dtype: str, batch: int, device: str) -> Contest:
-    """1536 features and 15 classes. Both peers whiten once."""
-    means, whitening, draw = gaussian_weights(1536, 15)
+def mahalanobis(dtype: str, batch: int, device: str, width: int = 1536) -> Problem:
+    """15 classes. Both peers whiten once."""
+    means, whitening, draw = gaussian_weights(width, 15)
     kind, rounded = getattr(torch, dtype), whitening.astype(dtype)
     matrix = torch.as_tensor(rounded, device=device)
     centre = torch.tensor(means.mean(axis=0), dtype=torch.float32, device=device)
@@ -42,12 +42,12 @@ def mahalanobis(dtype: str, batch: int, device: str) -> Contest:
         return distances, *distances.min(1)
 
     peers = {"differences": differences, "expanded square": expanded}
-    return Contest(MahalanobisHead(means, whitening, dtype=dtype), "distances", draw(batch).astype(dtype), peers)
+    return Problem(MahalanobisHead(means, whitening, dtype=dtype), "distances", draw(batch).astype(dtype), peers)
 
 
-def subspace_vote(dtype: str, batch: int, device: str) -> Contest:
-    """30 subspaces of 1000 -> 512 -> 64, and 3 classes."""
-    weights, kind = subspace_weights(30, 1000, 512, 64, 3), getattr(torch, dtype)
+def subspace_vote(dtype: str, batch: int, device: str, width: int = 1000, count: int = 30) -> Problem:
+    """Subspaces of `width` -> 512 -> 64, and 3 classes."""
+    weights, kind = subspace_weights(count, width, 512, 64, 3), getattr(torch, dtype)
     first, first_bias, second = (torch.as_tensor(array, device=device).to(kind) for array in weights[:3])
     prototypes = torch.as_tensor(weights[4] - weights[3][:, None], device=device)
     classes = torch.arange(3, device=device)
@@ -58,13 +58,13 @@ def subspace_vote(dtype: str, batch: int, device: str) -> Contest:
 
     def one_product(features: torch.Tensor) -> tuple[torch.Tensor, ...]:
         hidden = torch.addmm(first_bias.flatten(), features, first.flatten(0, 1).T).relu()
-        return vote(hidden.view(batch, 30, 512).transpose(0, 1))
+        return vote(hidden.view(batch, count, 512).transpose(0, 1))
 
     def batched(features: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return vote(torch.baddbmm(first_bias[:, None], features.expand(30, -1, -1), first.mT).relu())
+        return vote(torch.baddbmm(first_bias[:, None], features.expand(count, -1, -1), first.mT).relu())
 
     peers = {"one product": one_product, "batched products": batched}
-    return Contest(SubspaceHead(*weights, dtype=dtype), "soft", random_features(batch, 1000).astype(dtype), peers)
+    return Problem(SubspaceHead(*weights, dtype=dtype), "soft", random_features(batch, width).astype(dtype), peers)
 
 
-CONTESTS = {"mahalanobis": mahalanobis, "subspace-vote": subspace_vote}
+PROBLEMS = {"mahalanobis": mahalanobis, "subspace-vote": subspace_vote}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from edge_infer.arrays import Floats, Picture
 from edge_infer.errors import BackendError
 from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.head import Head
+from edge_infer.preprocess import Prepared, prepare, prepare_area
+from edge_infer.resize import Grey
+from edge_infer.scan_area import ScanArea
 
 PROBE_TOLERANCE = 0.05
 VOTE_TOLERANCE = 0.1  # of a probability
@@ -21,6 +24,14 @@ GPU_LANES = 3  # a GPU takes one frame at a time, while the other lanes preproce
 
 # By the head's name for it, a float32 matrix with a row for each picture.
 Outputs: TypeAlias = dict[str, Floats]
+
+
+class Scan(NamedTuple):
+    """A grey frame, and the means to find the scan in it."""
+
+    image: Grey
+    locate: Callable[[], ScanArea]
+    likely: ScanArea | None = None  # the very object that `locate` will most probably return
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,18 @@ class Backend(ABC):
     def infer_on_one_lane(self, pixels: Picture) -> Outputs:
         """As `infer`, on a share of the device. With every lane busy, more frames are done in a second."""
         return self.infer(pixels)
+
+    def infer_scan(self, scan: Scan, size_px: int, one_lane: bool = False) -> tuple[Prepared, Outputs]:
+        """Locate and prepare one scan, and run it."""
+        area = scan.locate()
+        if not one_lane:
+            self.expect()
+        prepared = prepare_area(scan.image, size_px, area)
+        return prepared, (self.infer_on_one_lane if one_lane else self.infer)(prepared.pixels[None])
+
+    def ready_for_scans(self) -> None:
+        """Do now what the first `infer_scan` would otherwise have to."""
+        prepare(np.zeros((4, 4), np.uint8), 1)  # loads its compiled parts
 
     def expect(self) -> None:  # noqa: B027
         """A hint that `infer` is about to be called for one picture."""

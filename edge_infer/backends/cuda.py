@@ -4,8 +4,12 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from edge_infer import cache
+from edge_infer.arrays import Picture
 from edge_infer.backends.base import Network, gpu_errors
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
@@ -14,6 +18,9 @@ from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Stream
+
+if TYPE_CHECKING:
+    from edge_infer.kernels.mbconv.gpu.planner import Choices
 
 TUNING_S = 60.0
 _log = logging.getLogger(__name__)
@@ -46,20 +53,23 @@ class CudaBackend(CudaGraphBackend):
         if self._choices(batch := self.graph_size(batch)) is None:
             _log.info(f"Tuning the GPU kernels for a batch of {batch}, for up to {budget_s:g} s.")
             with self._lock, gpu_errors():
-                choices = tune(self._gpu, self._backbone.schedule(batch, self._gpu.target), budget_s)
-                cache.store(
-                    cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json", json.dumps(choices).encode()
-                )
-                self._replays.clear()
+                schedule = self._backbone.schedule(batch, self._gpu.target)
+                choices = tune(self._gpu, schedule, self._probes(batch), budget_s)
+                self._forget_graphs()
+            cache.store(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json", json.dumps(choices).encode())
 
     def kernel_times_ms(self, batch: int = 1) -> dict[str, float]:
         from edge_infer.kernels.mbconv.gpu.tuner import kernel_times_ms
 
         schedule = self._backbone.schedule(batch := self.graph_size(batch), self._gpu.target)
         with self._lock, gpu_errors():
-            return kernel_times_ms(self._gpu, schedule, self._choices(batch) or {})
+            return kernel_times_ms(self._gpu, schedule, self._probes(batch), self._choices(batch) or {})
 
-    def _choices(self, batch: int) -> dict[str, int] | None:
+    def _probes(self, batch: int) -> Picture:
+        probes = self._network.probes
+        return probes[np.arange(batch) % len(probes)]
+
+    def _choices(self, batch: int) -> "Choices | None":
         stored = cache.fetch(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json")
         return dict(json.loads(stored)) if stored else None
 

@@ -1,57 +1,104 @@
-"""What GPU backends share: upload, backbone, head and download as one CUDA graph for each batch size."""
+"""What GPU backends share: from host memory through backbone and head to host memory, as one CUDA graph."""
 
+import logging
 import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.backends.base import GPU_LANES, Backend, Network, Outputs, gpu_errors
-from edge_infer.kernels.cuda.driver import Gpu
+from edge_infer.backends.base import GPU_LANES, Backend, Network, Outputs, Scan, gpu_errors
+from edge_infer.backends.gpu_preparation import GpuPreparation
+from edge_infer.errors import BackendError
+from edge_infer.kernels.cuda.driver import CudaError, Gpu
 from edge_infer.kernels.cuda.memory import DeviceArray, pinned_array
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Graph, Stream
 from edge_infer.kernels.plan import Buffer
+from edge_infer.preprocess import Prepared, prepare
+from edge_infer.resize import Grey
+from edge_infer.scan_area import ScanArea
 
 LARGEST_BATCH = 64  # more pictures than this run in parts
 _SPLIT_FROM = 32  # in a smaller batch, the copy is too short to be worth hiding
+_log = logging.getLogger(__name__)
 
 
-class _Replay:
-    """One batch size's graph, with the memory that it is fixed to."""
+@dataclass(frozen=True)
+class _Bound:
+    """The network at one batch size, with the memory that it is fixed to."""
 
-    def __init__(
-        self, stream: Stream, pixels: DeviceArray, work: Callable[[], None], results: dict[str, DeviceArray]
-    ) -> None:
-        self._stream, self._fixed = stream, (pixels, work, results)
-        self._pixels = pinned_array(stream.gpu, pixels.shape, pixels.dtype)
-        self._results = {name: pinned_array(stream.gpu, array.shape, array.dtype) for name, array in results.items()}
+    stream: Stream
+    pixels: DeviceArray
+    enqueue: Callable[[], None]  # from `pixels` to `results`
+    results: Outputs  # in pinned memory
+
+
+class _BatchReplay:
+    """A graph that starts from prepared pictures."""
+
+    def __init__(self, bound: _Bound, record: Callable[[Stream, Callable[[], None]], Graph]) -> None:
+        self.bound = bound
+        self._pixels = pixels = pinned_array(bound.stream.gpu, bound.pixels.shape, bound.pixels.dtype)
 
         def enqueue() -> None:
-            stream.copy(pixels.address, self._pixels.ctypes.data, pixels.size_bytes)
-            work()
-            for name, array in results.items():
-                stream.copy(self._results[name].ctypes.data, array.address, array.size_bytes)
+            bound.stream.copy(bound.pixels.address, pixels.ctypes.data, pixels.nbytes)
+            bound.enqueue()
 
-        self._graph = Graph(stream, enqueue)
+        self._graph = record(bound.stream, enqueue)
 
     def start(self, pixels: Picture) -> Callable[[], Outputs]:
         """Queue the work, and return a function that waits for its results."""
         self._pixels[: len(pixels), 0] = pixels
-        self._graph.launch(self._stream)
+        self._graph.launch(self.bound.stream)
 
         def finish() -> Outputs:
-            self._stream.synchronise()
-            return {name: array[: len(pixels)].copy() for name, array in self._results.items()}
+            self.bound.stream.synchronise()
+            return {name: array[: len(pixels)].copy() for name, array in self.bound.results.items()}
 
         return finish
 
 
+class _ScanReplay:
+    """A graph that starts from one scan, and prepares it."""
+
+    def __init__(self, bound: _Bound, record: Callable[[Stream, Callable[[], None]], Graph]) -> None:
+        self._bound = bound
+        self._preparation = preparation = GpuPreparation(bound.pixels)
+
+        def enqueue() -> None:
+            preparation.enqueue(bound.stream)
+            bound.enqueue()
+
+        self._graph = record(bound.stream, enqueue)
+
+    def run(self, scan: Scan) -> tuple[Prepared, Outputs]:
+        """The GPU starts on the likely area while the host locates the scan. If that was wrong, it runs again."""
+        stream = self._bound.stream
+        if scan.likely is None:
+            area = scan.locate()
+        else:
+            self._start(scan.image, scan.likely)
+            try:
+                area = scan.locate()
+            finally:
+                stream.synchronise()
+        if area is not scan.likely:
+            self._start(scan.image, area)
+            stream.synchronise()
+        return self._preparation.take(area), {name: array.copy() for name, array in self._bound.results.items()}
+
+    def _start(self, image: Grey, area: ScanArea) -> None:
+        self._preparation.put(image, area)
+        self._graph.launch(self._bound.stream)
+
+
 class CudaGraphBackend(Backend):
-    """A subclass supplies the backbone. Batches are padded to a power of two, so a stream has at most seven graphs.
+    """A subclass supplies the backbone. Batches are padded to a power of two, so a stream has at most seven sizes.
 
     With two streams, a large batch runs in parts that take turns on them, and one is copied while another is computed.
     """
@@ -63,7 +110,9 @@ class CudaGraphBackend(Backend):
         self.lanes = min(threads, GPU_LANES)
         self._network, self._head_inside = network, head_inside
         self._streams = [Stream(gpu) for _ in range(self.stream_count)]
-        self._replays: dict[tuple[Stream, int], _Replay] = {}
+        self._replays: dict[tuple[Stream, int], _BatchReplay] = {}
+        self._scan_replay: _ScanReplay | None = None
+        self._prepares_scans = not head_inside  # it is inside where our kernels cannot run
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -74,6 +123,13 @@ class CudaGraphBackend(Backend):
 
         It must not refer to `self`: a cycle would keep GPU memory until the garbage collector runs.
         """
+
+    def _record(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
+        return Graph(stream, enqueue)
+
+    def _forget_graphs(self) -> None:
+        self._replays.clear()
+        self._scan_replay = None
 
     def graph_size(self, count: int) -> int:
         """The batch size of the graphs that run this many pictures."""
@@ -93,26 +149,65 @@ class CudaGraphBackend(Backend):
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _replay(self, stream: Stream, batch: int) -> _Replay:
+    def infer_scan(self, scan: Scan, size_px: int, one_lane: bool = False) -> tuple[Prepared, Outputs]:
+        with self._lock:
+            try:  # not `gpu_errors`, which would cost a frame more than a call to the driver does
+                if replay := self._scan_replay or self._capture_scan():
+                    return replay.run(scan)
+            except CudaError as error:
+                raise BackendError(str(error)) from error
+        return super().infer_scan(scan, size_px, one_lane)
+
+    def ready_for_scans(self) -> None:
+        super().ready_for_scans()
+        with self._lock, gpu_errors():
+            self._scan_replay = self._scan_replay or self._capture_scan()
+
+    def _capture_scan(self) -> _ScanReplay | None:
+        """None where the GPU cannot be trusted to prepare a scan as the host would."""
+        if not self._prepares_scans:
+            return None
+        replay = _ScanReplay(self._replay(self._streams[0], 1).bound, self._record)
+        probe = self._network.probes[0]
+        wider = np.hstack([probe, probe[:, : len(probe) // 3]])  # so that it has to be interpolated
+        expected = prepare(wider, len(probe))
+        found, _ = replay.run(Scan(wider, lambda: expected.area))
+        if found.blank == expected.blank and np.abs(found.pixels.astype(int) - expected.pixels).mean() < 1:
+            self._scan_replay = replay
+        else:
+            _log.warning("This GPU prepares a probe in another way than the CPU does, so the CPU will prepare frames.")
+            self._prepares_scans = False
+        return self._scan_replay
+
+    def _replay(self, stream: Stream, batch: int) -> _BatchReplay:
         if (stream, batch) not in self._replays:
-            replay = self._capture(stream, batch)
+            replay = _BatchReplay(self._bind(stream, batch), self._record)
             self._network.check_probes(lambda probes: replay.start(probes)(), batch)  # each size runs other kernels
             self._replays[stream, batch] = replay
         return self._replays[stream, batch]
 
-    def _capture(self, stream: Stream, batch: int) -> _Replay:
+    def _bind(self, stream: Stream, batch: int) -> _Bound:
         gpu, head = stream.gpu, self._network.head
         pixels = DeviceArray(gpu, (batch, 1, *self._network.probes.shape[1:]), np.uint8)
+        results = {name: pinned_array(gpu, (batch, width), np.float32) for name, width in head.outputs.items()}
         if self._head_inside:
-            results = {name: DeviceArray(gpu, (batch, width), np.float32) for name, width in head.outputs.items()}
-            return _Replay(stream, pixels, self._bind_backbone(stream, pixels, results), results)
-        features = Buffer((batch, head.width))
-        program = Program(gpu, head.plan(features, gpu.target))
-        backbone = self._bind_backbone(stream, pixels, {"features": program.arrays[features]})
+            to_copy = {name: DeviceArray(gpu, array.shape, array.dtype) for name, array in results.items()}
+            steps = [self._bind_backbone(stream, pixels, to_copy)]
+        else:
+            features = Buffer((batch, head.width))
+            plan = head.plan(features, gpu.target)
+            # The head stores its results straight into pinned memory, but the features must stay on the GPU.
+            pinned = {plan.outputs[name]: array.ctypes.data for name, array in results.items()}
+            pinned.pop(features, None)
+            program = Program(gpu, plan, pinned)
+            to_copy = {name: program.arrays[features] for name in results if plan.outputs[name] is features}
+            backbone = self._bind_backbone(stream, pixels, {"features": program.arrays[features]})
+            steps = [backbone, lambda: program.enqueue(stream, pinned)]
 
-        def work() -> None:
-            backbone()
-            program.enqueue(stream, {})
+        def enqueue() -> None:
+            for step in steps:
+                step()
+            for name, array in to_copy.items():
+                stream.copy(results[name].ctypes.data, array.address, array.size_bytes)
 
-        results = {name: program.arrays[program.plan.outputs[name]] for name in head.outputs}
-        return _Replay(stream, pixels, work, results)
+        return _Bound(stream, pixels, enqueue, results)

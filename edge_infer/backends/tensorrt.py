@@ -1,5 +1,6 @@
 """The `tensorrt` backend: a ready-built engine, and the fused head after it. It never builds an engine."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
 from edge_infer.kernels.cuda.streams import Stream
+
+_DRIVER_FAULT = re.compile(r"cuda ?(runtime|driver|error|initiali[sz]ation)|cuda_error|out ?of ?memory", re.IGNORECASE)
 
 
 class _Context:
@@ -50,6 +53,8 @@ class TensorRtBackend(CudaGraphBackend):
                 try:
                     self._engine = library.check(self._runtime.deserialize_cuda_engine(engine.content), "load it")
                 except BackendError as error:
+                    if _DRIVER_FAULT.search(str(error)):  # a new engine would fare no better
+                        raise
                     raise EngineMissingError(f"the engine is stale: {error}; run: {build_command(network)}") from error
 
     def _bind_backbone(

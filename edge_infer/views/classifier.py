@@ -7,14 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 from weakref import WeakSet
 
 import numpy as np
 
 from edge_infer.arrays import Floats, Picture
 from edge_infer.backends import Backend, load_backend
-from edge_infer.backends.base import Outputs
+from edge_infer.backends.base import Outputs, Scan
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.temperature import probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
@@ -24,7 +24,7 @@ from edge_infer.live.sources import LiveSource, Realtime
 from edge_infer.live.watch import watch
 from edge_infer.loaded_model import LoadedModel
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import Color, Prepared, prepare_area
+from edge_infer.preprocess import Color, Prepared
 from edge_infer.read_ahead import map_ahead
 from edge_infer.scan_area import ScanArea, find_scan_area
 from edge_infer.sources import Clip, Frame, open_video
@@ -54,15 +54,13 @@ class Step:
     outputs: Outputs  # the backend's
 
 
-@dataclass(frozen=True)
-class _Located:
+class _Pending(NamedTuple):
     frame: Frame
-    area: ScanArea
-    elapsed_s: float
+    scan: Scan
+    elapsed_s: float = 0.0  # already spent on it
 
 
-@dataclass(frozen=True)
-class _Measured:
+class _Measured(NamedTuple):
     frame: Frame
     prepared: Prepared
     reading: Reading
@@ -79,6 +77,7 @@ class ViewClassifier(LoadedModel):
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
         self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
         self._gpu_frames, self._sessions = GpuFrames(), WeakSet[Session]()
+        backend.ready_for_scans()
 
     def close(self) -> None:
         """Close its sessions, and free the backend's threads and weights."""
@@ -111,7 +110,9 @@ class ViewClassifier(LoadedModel):
 
     def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
-        return self._decide(self._measure(_locate(self._as_frame(frame, color, 0, 0.0), None)), None, None).result
+        grey = self._as_frame(frame, color, 0, 0.0)
+        scan = Scan(grey.image, partial(find_scan_area, grey.image, grey.region))
+        return self._decide(self._measure(_Pending(grey, scan)), None, None).result
 
     def stream(
         self, frames: Iterable[AnyFrame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
@@ -179,14 +180,15 @@ class ViewClassifier(LoadedModel):
 
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
         source, tracker = str(frames.path) if isinstance(frames, Clip) else None, AreaTracker()
-        located = (_locate(self._as_frame(item, color, at, at / fps), tracker) for at, item in enumerate(frames))
+        greys = (self._as_frame(item, color, at, at / fps) for at, item in enumerate(frames))
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
+            located = (_locate_now(frame, tracker) for frame in greys)  # in order, ahead of the lanes
             measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
         else:
-            measured = (self._measure(item) for item in located)
+            measured = (self._measure(_locate_meanwhile(frame, tracker)) for frame in greys)
         scorer = self.manifest.scorer
         smoother = Smoother([scorer.times(scorer.borderline, limit) for limit in self.thresholds.values()])
-        with closing(located), closing(measured):
+        with closing(greys), closing(measured):
             for item in measured:
                 yield self._decide(item, smoother, source)
 
@@ -195,20 +197,18 @@ class ViewClassifier(LoadedModel):
         grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
         return replace(item, image=grey) if isinstance(item, Frame) else Frame(grey, index, time_s)
 
-    def _measure(self, located: _Located, one_lane: bool = False) -> _Measured:
-        started = time.perf_counter() - located.elapsed_s
-        if not one_lane:
-            self.engine.expect()
-        prepared = prepare_area(located.frame.image, self.manifest.preprocessing.size_px, located.area)
-        outputs = (self.engine.infer_on_one_lane if one_lane else self.engine.infer)(prepared.pixels[None])
+    def _measure(self, pending: _Pending, one_lane: bool = False) -> _Measured:
+        started = time.perf_counter() - pending.elapsed_s
+        prepared, outputs = self.engine.infer_scan(pending.scan, self.manifest.preprocessing.size_px, one_lane)
         reading = self._read(outputs["distances"][0], prepared)
-        return _Measured(located.frame, prepared, reading, outputs, time.perf_counter() - started)
+        return _Measured(pending.frame, prepared, reading, outputs, time.perf_counter() - started)
 
     def _read(self, distances: Floats, prepared: Prepared) -> Reading:
-        if not np.isfinite(distances).all():
+        listed = distances.tolist()  # for so few numbers, Python is quicker than NumPy
+        if not all(map(math.isfinite, listed)):
             return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
-        nearest = int(distances.argmin())
-        score = float(distances[nearest])
+        score = min(listed)
+        nearest = listed.index(score)
         shares = probabilities(distances, self.manifest.scorer.temperature).tolist()
         reason: Reason | None = None
         if prepared.blank or score > self.thresholds[self.classes[nearest]]:
@@ -245,7 +245,12 @@ class ViewClassifier(LoadedModel):
         return Step(result, frame, measured.prepared.area, raw, measured.prepared.pixels, measured.outputs)
 
 
-def _locate(frame: Frame, tracker: AreaTracker | None) -> _Located:
+def _locate_now(frame: Frame, tracker: AreaTracker) -> _Pending:
     started = time.perf_counter()
-    area = tracker.update(frame) if tracker else find_scan_area(frame.image, frame.region)
-    return _Located(frame, area, time.perf_counter() - started)
+    area = tracker.update(frame)
+    return _Pending(frame, Scan(frame.image, lambda: area), time.perf_counter() - started)
+
+
+def _locate_meanwhile(frame: Frame, tracker: AreaTracker) -> _Pending:
+    """Leaves the search to the backend, which may run it while a GPU works on the likely area."""
+    return _Pending(frame, Scan(frame.image, partial(tracker.update, frame), tracker.likely(frame)))

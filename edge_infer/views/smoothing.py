@@ -10,9 +10,9 @@ it, and so is every frame while most of the window lies beyond it.
 """
 
 import math
-from collections import Counter, deque
-from dataclasses import dataclass, replace
-from statistics import fmean, median_low
+from collections import deque
+from dataclasses import dataclass, field, replace
+from statistics import median_low
 
 from edge_infer.views.results import Reason
 
@@ -20,7 +20,7 @@ WINDOW_S = 0.5
 _MOST_VOTES = 256
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reading:
     """What one frame says, or a window of them."""
 
@@ -28,10 +28,10 @@ class Reading:
     score: float  # infinite if the features were not finite
     probabilities: list[float]
     reason: Reason | None  # None when accepted
+    vote: int | None = field(init=False)
 
-    @property
-    def vote(self) -> int | None:
-        return None if self.reason else self.nearest
+    def __post_init__(self) -> None:
+        self.vote = None if self.reason else self.nearest
 
 
 class Smoother:
@@ -55,12 +55,12 @@ class Smoother:
             return reading
 
         readings = [earlier for _, earlier in window]
-        votes = Counter(earlier.vote for earlier in readings)
-        if 3 * votes[reading.vote] >= 2 * len(readings):
+        votes = [earlier.vote for earlier in readings]
+        if 3 * votes.count(reading.vote) >= 2 * len(readings):
             self._shown = reading.vote
-        elif 3 * votes[self._shown] <= len(readings):
+        elif 3 * votes.count(self._shown) <= len(readings):
             self._shown = None
-        unknown = sum(earlier.reason == "unknown_view" for earlier in readings)
+        unknown = [earlier.reason for earlier in readings].count("unknown_view")
         if self._shown is not None and (2 * unknown > len(readings) or reading.score > self._far[self._shown]):
             self._shown = None
         return self._summarise(readings)
@@ -70,8 +70,10 @@ class Smoother:
         backers = [r for r in readings if r.vote == self._shown and r.reason != "blank" and r.score < math.inf]
         if not backers:
             backers = [replace(readings[-1], reason="unsettled")]
-        kind = Counter((backer.reason, backer.nearest) for backer in backers).most_common(1)[0][0]
-        backers = [backer for backer in backers if (backer.reason, backer.nearest) == kind]
-        reason, nearest = kind
-        shares = [fmean(column) for column in zip(*(r.probabilities for r in readings), strict=True)]
-        return Reading(nearest, median_low(backer.score for backer in backers), shares, reason)
+        scores: dict[tuple[Reason | None, int], list[float]] = {}
+        for backer in backers:
+            scores.setdefault((backer.reason, backer.nearest), []).append(backer.score)
+        reason, nearest = max(scores, key=lambda kind: len(scores[kind]))
+        count = len(readings)
+        shares = [total / count for total in map(sum, zip(*[r.probabilities for r in readings], strict=True))]
+        return Reading(nearest, median_low(scores[reason, nearest]), shares, reason)

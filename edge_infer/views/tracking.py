@@ -25,6 +25,11 @@ class AreaTracker:
         self._frames_left = 0
         self._filled_at_s = 0.0
 
+    def likely(self, frame: Frame) -> ScanArea | None:
+        """The area that `update` will return for this frame unless the screen has changed, if there is one."""
+        held = self._held
+        return held if held and held.outline is not None and (frame.image.shape, frame.region) == self._layout else None
+
     def update(self, frame: Frame) -> ScanArea:
         thumbnail = _thumbnail(frame)
         if (layout := (frame.image.shape, frame.region)) != self._layout:

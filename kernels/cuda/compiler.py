@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.plan import Buffer, Launch, Target
 
-_ELEMENTS = {"float16": "fp16", "float32": "fp32", "int32": "i32", "uint8": "u8"}
+_ELEMENTS = {"float16": "fp16", "float32": "fp32", "int16": "i16", "int32": "i32", "uint8": "u8"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Binary:
     shared_bytes: int
     parameters: int  # Triton appends pointers to scratch memory, and how many depends on its version
     assembly: str = ""  # PTX
+    overlaps: bool = False  # it waits for its inputs by itself
 
 
 def compile_launch(launch: Launch, target: Target) -> Binary:
@@ -26,16 +27,18 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
     from triton.compiler import ASTSource
 
     name = launch.kernel.__name__
-    kinds = [*map(_kind, launch.arguments), *["constexpr"] * len(launch.constants)]
+    constants = launch.constants | ({"OVERLAP": target.overlaps} if "OVERLAP" in launch.kernel.arg_names else {})
+    kinds = [*map(_kind, launch.arguments), *["constexpr"] * len(constants)]
     aligned = [at for at, value in enumerate(launch.arguments) if isinstance(value, Buffer) and value.aligned]
     source = ASTSource(
         launch.kernel,
         dict(zip(launch.kernel.arg_names, kinds, strict=True)),
-        launch.constants,
+        constants,
         {(at,): [["tt.divisibility", 16]] for at in aligned},
     )
     # Told of no limit, the assembler may spill a few registers to make room for one more program.
-    options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": min(255, 2048 // launch.warps)}
+    registers = min(launch.registers, 2048 // launch.warps)
+    options = {"num_warps": launch.warps, "num_stages": launch.stages, "maxnreg": registers}
     try:
         compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)
     except Exception as error:  # its errors share no base class
@@ -48,7 +51,8 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
         raise CudaError(f"{name} was compiled to use Triton's own scratch memory; turn its instrumentation off")
     (declared,) = re.findall(r"\.entry \w+\(([^)]*)\)", assembly := compiled.asm["ptx"])
     threads, parameters = 32 * facts.num_warps, declared.count(".param ")
-    return Binary(facts.name, compiled.asm["cubin"], threads, facts.shared, parameters, assembly)
+    overlaps = bool(constants.get("OVERLAP"))
+    return Binary(facts.name, compiled.asm["cubin"], threads, facts.shared, parameters, assembly, overlaps)
 
 
 def _kind(argument: Buffer | int | float) -> str:

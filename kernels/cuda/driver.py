@@ -10,6 +10,8 @@ from typing import Any
 
 from edge_infer.kernels.plan import Target
 
+_OVERLAP_CAPABILITY, _OVERLAP_DRIVER = 90, 12030  # programmatic dependent launch in a graph: Hopper, and CUDA 12.3
+
 
 class CudaError(RuntimeError):
     """The GPU, its driver or a library for it is missing, or a call failed."""
@@ -37,14 +39,14 @@ def call(name: str, *arguments: Any) -> Any:
 
 def _checked(driver: Any, name: str, *arguments: Any) -> Any:
     try:
-        status, *results = getattr(driver, name)(*arguments)
+        results = getattr(driver, name)(*arguments)
     except RuntimeError as error:  # the driver is older than the bindings, and lacks the function
         raise CudaError(f"{name} failed ({error}); install the cuda-bindings that matches the driver") from error
-    if status != driver.CUresult.CUDA_SUCCESS:
+    if status := results[0]:  # success is 0
         described, text = driver.cuGetErrorString(status)
         meaning = f" ({text.decode()})" if described == driver.CUresult.CUDA_SUCCESS else ""
         raise CudaError(f"{name} failed with {status.name}{meaning}")
-    return results[0] if results else None
+    return results[1] if len(results) > 1 else None
 
 
 def driver_version() -> str:
@@ -71,10 +73,12 @@ class Gpu:
         self.capturing = threading.Lock()  # waiting for the whole device would break a capture
         self.name: str = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
         self.memory_bytes: int = call("cuDeviceTotalMem", self._device)
+        capability = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.target = Target(
-            10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR"),
+            capability,
             self._attribute("MULTIPROCESSOR_COUNT"),
             self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            overlaps=capability >= _OVERLAP_CAPABILITY and call("cuDriverGetVersion") >= _OVERLAP_DRIVER,
         )
 
     @contextmanager
@@ -86,8 +90,13 @@ class Gpu:
             call("cuCtxPopCurrent")
 
     def call(self, name: str, *arguments: Any) -> Any:
-        with self.current():
-            return call(name, *arguments)
+        """As `call`, in this device's context. A frame takes two of these, and `current` would double their cost."""
+        driver = bindings()
+        _checked(driver, "cuCtxPushCurrent", self._context)
+        try:
+            return _checked(driver, name, *arguments)
+        finally:
+            _checked(driver, "cuCtxPopCurrent")
 
     def synchronise(self) -> None:
         with self.capturing:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_infer.kernels.cuda.driver import CudaError, Gpu, Resource, bindings, call, open_gpu
-from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.kernels.cuda.streams import Event, Stream, await_before_release
 
 
 class CudaArray(Protocol):
@@ -24,12 +24,18 @@ def is_on_gpu(array: object) -> bool:
 class DeviceArray(Resource):
     """A C-ordered array on the GPU, aligned to 256 bytes. torch, CuPy and pycuda take it without a copy."""
 
+    last_use: Event | None = None  # after work that uses it and may still be queued
+
     def __init__(self, gpu: Gpu, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)
         self.size_bytes = math.prod(shape) * self.dtype.itemsize
         self.stream: int | None = None  # where work that writes it may still be queued
         super().__init__(gpu, gpu.call("cuMemAlloc", max(1, self.size_bytes)), "cuMemFree")
         self.address = int(self.handle)
+
+    def __del__(self) -> None:
+        await_before_release(self.last_use)
+        super().__del__()
 
     @staticmethod
     def of(gpu: Gpu, array: NDArray[Any]) -> "DeviceArray":

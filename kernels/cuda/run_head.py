@@ -7,17 +7,21 @@ from weakref import WeakKeyDictionary
 
 from edge_infer.kernels.cuda.memory import Borrowed, CudaArray, DeviceArray, is_on_gpu
 from edge_infer.kernels.cuda.program import Program
-from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.kernels.cuda.streams import Event, Stream, await_before_release
 from edge_infer.kernels.head import Head
 from edge_infer.kernels.plan import Buffer
 
 _KEPT_PROGRAMS = 4
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Ready:
     features: Buffer
     program: Program
+    last_run: Event | None = None  # if that was not waited for
+
+    def __del__(self) -> None:
+        await_before_release(self.last_run)
 
 
 # By head, its most recently used programs. Each stream has its own, since runs on two streams can overlap.
@@ -40,7 +44,6 @@ def run_head(head: Head, features: CudaArray, stream: int | None = None) -> dict
             ready = _Ready(buffer, Program(gpu, plan, [buffer, *plan.outputs.values()]))
         programs[key] = ready
         if len(programs) > _KEPT_PROGRAMS:
-            gpu.synchronise()  # its kernels may still be running
             del programs[next(iter(programs))]
 
     buffers = ready.program.plan.outputs
@@ -51,9 +54,12 @@ def run_head(head: Head, features: CudaArray, stream: int | None = None) -> dict
         ready.program.enqueue(queue, {ready.features: rows.address, **addresses})
     if stream is None:
         queue.synchronise()
-    else:
-        for array in outputs.values():
-            array.stream = queue.address
+        return outputs
+    done = Event(gpu)
+    done.record(queue)
+    ready.last_run = done
+    for array in outputs.values():
+        array.stream, array.last_use = queue.address, done
     return outputs
 
 

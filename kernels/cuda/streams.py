@@ -43,10 +43,20 @@ class Event(Resource):
     def record(self, stream: Stream) -> None:
         self.gpu.call("cuEventRecord", self.handle, stream.handle)
 
+    def synchronise(self) -> None:
+        self.gpu.call("cuEventSynchronize", self.handle)
+
     def ms_since(self, earlier: "Event") -> float:
         """Waits until the GPU has passed this event."""
-        self.gpu.call("cuEventSynchronize", self.handle)
+        self.synchronise()
         return float(self.gpu.call("cuEventElapsedTime", earlier.handle, self.handle))
+
+
+def await_before_release(last_use: Event | None) -> None:
+    """For a `__del__`. The driver does not promise to wait for queued work before it frees memory or code."""
+    if last_use:
+        with suppress(Exception):  # as in Resource
+            last_use.synchronise()
 
 
 class Graph(Resource):

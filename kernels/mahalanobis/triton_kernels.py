@@ -1,7 +1,8 @@
-"""The distances in two launches.
+"""The distances in two launches, or in one for a single row.
 
 The first whitens a tile of features and at once squares its differences from every class, so the whitened features
-never reach memory. The second adds up the tiles, in a fixed order, and finds the nearest class.
+never reach memory. The second adds up the tiles, in a fixed order, and finds the nearest class. For a single row,
+the last program of the first launch does that.
 """
 
 from dataclasses import dataclass
@@ -12,8 +13,46 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
+from edge_infer.kernels.intrinsics import arrives_last, await_inputs
 from edge_infer.kernels.linear import CENTRED, HOPPER, PADDING, Tile, padded, product
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
+
+
+@triton.jit
+def _add_up(
+    row: tl.tensor,
+    partials: tl.tensor,
+    distances: tl.tensor,
+    scores: tl.tensor,
+    nearest: tl.tensor,
+    PIECES: tl.constexpr,
+    CLASSES: tl.constexpr,
+    PIECE_BLOCK: tl.constexpr,
+    CLASS_BLOCK: tl.constexpr,
+) -> None:
+    """One row's distances from its tiles, and the nearest class."""
+    partials += row * (PIECES * CLASSES)
+    lowest = tl.full((CLASS_BLOCK,), float("inf"), tl.float32)
+    holders = tl.zeros((CLASS_BLOCK,), tl.int32)
+    broken = tl.zeros((CLASS_BLOCK,), tl.int32)
+    for first in range(0, CLASSES, CLASS_BLOCK):
+        classes = first + tl.arange(0, CLASS_BLOCK)
+        real = classes < CLASSES
+        terms = tl.zeros((PIECE_BLOCK, CLASS_BLOCK), tl.float32)
+        for start in range(0, PIECES, PIECE_BLOCK):
+            pieces = start + tl.arange(0, PIECE_BLOCK)[:, None]
+            places = partials + pieces * CLASSES + classes[None, :]
+            terms += tl.load(places, (pieces < PIECES) & real[None, :], 0.0, cache_modifier=".cg")
+        sums = tl.sum(terms, 0)
+        tl.store(distances + row * CLASSES + classes, sums, real)
+        broken |= tl.where(tl.abs(sums) < float("inf"), 0, 1)
+        lower = real & (sums < lowest)
+        lowest, holders = tl.where(lower, sums, lowest), tl.where(lower, classes, holders)
+    score = tl.min(lowest, 0)  # which would pass over a NaN
+    winner = tl.min(tl.where(lowest == score, holders, CLASSES), 0)
+    sound = tl.max(broken, 0) == 0
+    tl.store(scores + row, tl.where(sound, score, float("nan")))
+    tl.store(nearest + row, tl.where(sound, winner, -1))
 
 
 @triton.jit
@@ -23,6 +62,10 @@ def _whiten_and_square(
     centres: tl.tensor,
     means: tl.tensor,
     partials: tl.tensor,
+    distances: tl.tensor,
+    scores: tl.tensor,
+    nearest: tl.tensor,
+    counter: tl.tensor,
     batch: tl.tensor,
     gain: tl.tensor,
     WIDTH: tl.constexpr,
@@ -36,6 +79,10 @@ def _whiten_and_square(
     DEPTH: tl.constexpr,
     SLICES: tl.constexpr,
     PRECISION: tl.constexpr,
+    FINISH: tl.constexpr,
+    PIECE_BLOCK: tl.constexpr,
+    SUM_BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr = False,
 ) -> None:
     TILES: tl.constexpr = (WIDTH + OUTPUTS - 1) // OUTPUTS
     row_blocks = tl.cdiv(batch, ROWS)
@@ -50,6 +97,7 @@ def _whiten_and_square(
     classes = tl.arange(0, CLASS_BLOCK)
     means += (gaussian * CLASSES + classes[:, None]) * PADDED + outputs[None, :]
     block = tl.load(means, classes[:, None] < CLASSES, 0.0)
+    await_inputs(OVERLAP)
 
     gains = tl.full((ROWS,), gain, tl.float32)
     if NORMALISE:
@@ -67,7 +115,7 @@ def _whiten_and_square(
     whitened = product(starts, weights, limit, centre, gains, WIDTH, CENTRED, ROWS, OUTPUTS, DEPTH, SLICES, PRECISION)
 
     sign = 1.0 - 2.0 * gaussian  # the background's distance is subtracted
-    partials += (rows[:, None] * (GAUSSIANS * TILES) + piece) * CLASSES + classes[None, :]
+    places = partials + (rows[:, None] * (GAUSSIANS * TILES) + piece) * CLASSES + classes[None, :]
     for first in range(0, CLASSES, CLASS_BLOCK):
         if CLASS_BLOCK == 1:  # in two dimensions, a large tile stays in the registers that the product left it in
             offsets = whitened - block
@@ -77,7 +125,11 @@ def _whiten_and_square(
             squared = tl.sum(offsets * offsets, 2)
         following = first + CLASS_BLOCK
         block = tl.load(means + following * PADDED, following + classes[:, None] < CLASSES, 0.0)
-        tl.store(partials + first, sign * squared, (rows[:, None] < batch) & (first + classes[None, :] < CLASSES))
+        tl.store(places + first, sign * squared, (rows[:, None] < batch) & (first + classes[None, :] < CLASSES))
+
+    if FINISH:  # noqa: SIM102 (the outer test is made by the compiler)
+        if arrives_last(counter, GAUSSIANS * TILES):
+            _add_up(0, partials, distances, scores, nearest, GAUSSIANS * TILES, CLASSES, PIECE_BLOCK, SUM_BLOCK)
 
 
 @triton.jit
@@ -89,30 +141,12 @@ def _find_nearest(
     PIECES: tl.constexpr,
     CLASSES: tl.constexpr,
     PIECE_BLOCK: tl.constexpr,
-    CLASS_BLOCK: tl.constexpr,
+    SUM_BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr = False,
 ) -> None:
+    await_inputs(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
-    partials += row * (PIECES * CLASSES)
-    lowest = tl.full((CLASS_BLOCK,), float("inf"), tl.float32)
-    holders = tl.zeros((CLASS_BLOCK,), tl.int32)
-    broken = tl.zeros((CLASS_BLOCK,), tl.int32)
-    for first in range(0, CLASSES, CLASS_BLOCK):
-        classes = first + tl.arange(0, CLASS_BLOCK)
-        real = classes < CLASSES
-        terms = tl.zeros((PIECE_BLOCK, CLASS_BLOCK), tl.float32)
-        for start in range(0, PIECES, PIECE_BLOCK):
-            pieces = start + tl.arange(0, PIECE_BLOCK)[:, None]
-            terms += tl.load(partials + pieces * CLASSES + classes[None, :], (pieces < PIECES) & real[None, :], 0.0)
-        sums = tl.sum(terms, 0)
-        tl.store(distances + row * CLASSES + classes, sums, real)
-        broken |= tl.where(tl.abs(sums) < float("inf"), 0, 1)
-        lower = real & (sums < lowest)
-        lowest, holders = tl.where(lower, sums, lowest), tl.where(lower, classes, holders)
-    score = tl.min(lowest, 0)  # which would pass over a NaN
-    winner = tl.min(tl.where(lowest == score, holders, CLASSES), 0)
-    sound = tl.max(broken, 0) == 0
-    tl.store(scores + row, tl.where(sound, score, float("nan")))
-    tl.store(nearest + row, tl.where(sound, winner, -1))
+    _add_up(row, partials, distances, scores, nearest, PIECES, CLASSES, PIECE_BLOCK, SUM_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -145,31 +179,32 @@ def plan(features: Buffer, weights: Weights, normalise: bool, target: Target) ->
         "nearest": Buffer((batch,), np.dtype(np.int32)),
     }
     all_classes = triton.next_power_of_2(classes)
+    sum_block = min(all_classes, 64)
+    piece_block = min(triton.next_power_of_2(pieces), 8192 // sum_block)
+    adding = {"CLASSES": classes, "PIECE_BLOCK": piece_block, "SUM_BLOCK": sum_block}
+    inputs = (features, weights.whitening, weights.centres, weights.means)
+    finish = batch == 1
     whiten = Launch(
         _whiten_and_square,
         pieces * triton.cdiv(batch, tile.rows),
-        (features, weights.whitening, weights.centres, weights.means, partials, batch, weights.gain),
+        (*inputs, partials, *outputs.values(), Buffer.of_counters(1), batch, weights.gain),
         {
             "WIDTH": width,
             "PADDED": padded_width,
-            "CLASSES": classes,
             "GAUSSIANS": gaussians,
             "NORMALISE": normalise,
             "CLASS_BLOCK": min(all_classes, 32) if tile.rows <= 16 else 1,
+            "FINISH": finish,
+            **adding,
             **tile.constants(target),
         },
         tile.warps,
         tile.stages,
     )
-    class_block = min(all_classes, 64)
-    piece_block = min(triton.next_power_of_2(pieces), 8192 // class_block)
-    find = Launch(
-        _find_nearest,
-        batch,
-        (partials, *outputs.values()),
-        {"PIECES": pieces, "CLASSES": classes, "PIECE_BLOCK": piece_block, "CLASS_BLOCK": class_block},
-        max(1, piece_block * class_block // 512),
-    )
+    if finish:
+        return Plan([whiten], outputs)
+    warps = max(1, piece_block * sum_block // 512)
+    find = Launch(_find_nearest, batch, (partials, *outputs.values()), {"PIECES": pieces, **adding}, warps)
     return Plan([whiten, find], outputs)
 
 

@@ -13,7 +13,7 @@ Maps: TypeAlias = NDArray[Any]  # (N, size, size, channels)
 
 def features(backbone: Backbone, pixels: NDArray[Any]) -> NDArray[np.float64]:
     """(N, width) for uint8 pixels (N, size, size)."""
-    maps = _silu(_filter(pixels[..., None].astype(np.float64) * backbone.scale - backbone.offset, backbone.stem))
+    maps = _silu(filter_maps(pixels[..., None].astype(np.float64) * backbone.scale - backbone.offset, backbone.stem))
     for block in backbone.blocks:
         maps = _block(maps, block)
     rows = _silu(_dense(maps, backbone.top)).mean(axis=(1, 2))
@@ -26,8 +26,8 @@ def features(backbone: Backbone, pixels: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _block(maps: Maps, block: Block) -> Maps:
-    wide = _silu(_filter(_silu(_dense(maps, block.expand)) if block.expand else maps, block.depthwise))
-    gate = _sigmoid(_dense(_silu(_dense(wide.mean(axis=(1, 2), keepdims=True), block.squeeze)), block.excite))
+    wide = _silu(filter_maps(_silu(_dense(maps, block.expand)) if block.expand else maps, block.depthwise))
+    gate = sigmoid(_dense(_silu(_dense(wide.mean(axis=(1, 2), keepdims=True), block.squeeze)), block.excite))
     projected = _dense(wide * gate, block.project)
     return projected + maps if block.residual else projected
 
@@ -36,7 +36,7 @@ def _dense(maps: Maps, layer: Dense) -> Maps:
     return np.asarray(maps @ layer.weights.astype(np.float64) + layer.biases)
 
 
-def _filter(maps: Maps, layer: Spatial) -> Maps:
+def filter_maps(maps: Maps, layer: Spatial) -> Maps:
     size, pads = layer.size_after(maps.shape[1]), (layer.before, layer.after)
     padded, stride = np.pad(maps, ((0, 0), pads, pads, (0, 0))), layer.stride
     taps = product(range(layer.side), repeat=2)
@@ -45,9 +45,9 @@ def _filter(maps: Maps, layer: Spatial) -> Maps:
     )
 
 
-def _sigmoid(values: Maps) -> Maps:
+def sigmoid(values: Maps) -> Maps:
     return np.asarray(0.5 + 0.5 * np.tanh(values / 2))
 
 
 def _silu(values: Maps) -> Maps:
-    return np.asarray(values * _sigmoid(values))
+    return np.asarray(values * sigmoid(values))

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from numpy.typing import NDArray
 
+from edge_infer.kernels.intrinsics import await_inputs
 from edge_infer.kernels.linear import HOPPER, PADDING, PLAIN, Tile, padded, product
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
@@ -38,6 +39,7 @@ def _project(
     DEPTH: tl.constexpr,
     SLICES: tl.constexpr,
     PRECISION: tl.constexpr,
+    OVERLAP: tl.constexpr = False,
 ) -> None:
     # Programs that run together share weights, so each weight leaves main memory once.
     row_blocks = tl.cdiv(batch, ROWS)
@@ -47,6 +49,7 @@ def _project(
     rows = (tl.program_id(0) % row_blocks * ROWS + tl.arange(0, ROWS)).to(tl.int64)
     starts = features + tl.minimum(rows, batch - 1) * WIDTH  # rows past the end repeat the last, and are not stored
     second += (subspace * EMBEDDING + columns).to(tl.int64) * HIDDEN
+    await_inputs(OVERLAP)
 
     embedded = tl.zeros((ROWS, COLUMNS), tl.float32)
     for start in range(0, HIDDEN // PIECES, OUTPUTS):
@@ -78,7 +81,9 @@ def _vote(
     SUBSPACE_BLOCK: tl.constexpr,
     CLASS_BLOCK: tl.constexpr,
     COLUMNS: tl.constexpr,
+    OVERLAP: tl.constexpr = False,
 ) -> None:
+    await_inputs(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     partials += row * (PIECES * SUBSPACES * EMBEDDING)
     classes = tl.arange(0, CLASS_BLOCK)

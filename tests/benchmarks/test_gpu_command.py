@@ -1,10 +1,12 @@
 """The parts of the GPU benchmark that can be checked with no GPU."""
 
+import itertools
 import json
 import os
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from functools import partial
 
 import numpy as np
@@ -12,24 +14,28 @@ import pytest
 import torch
 
 from benchmarks.gpu import backbone as backbone_case
-from benchmarks.gpu.__main__ import ROOT, run, run_case, stage
-from benchmarks.gpu.measure import TOLERANCE, error_of, summarise
-from benchmarks.gpu.peers import CONTESTS
-from edge_infer.backends import load_backend
+from benchmarks.gpu.__main__ import ROOT, choose, read_case, run, run_together, stage
+from benchmarks.gpu.cases import PARTS
+from benchmarks.gpu.contest import Entrant, race, run_contest
+from benchmarks.gpu.heads import TOLERANCE, error_of
+from benchmarks.gpu.peers import PROBLEMS
+from edge_infer.backends.onnx_runtime import Session
+from edge_infer.errors import BackendError
+from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.export.torch_peer import TorchBackbone
 from edge_infer.kernels.mbconv import reference
-from edge_infer.model_folder import ModelFolder
+from edge_infer.synthetic import draw_probes
 from tests.backbones import error as relative_error
 from tests.backbones import hard_pictures, small_backbone
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("kind", CONTESTS)
+@pytest.mark.parametrize("kind", PROBLEMS)
 def test_peers_compute_what_our_heads_do(kind, dtype):
-    contest = CONTESTS[kind](dtype, 3, "cpu")
-    for peer in contest.peers.values():
-        assert error_of(peer(torch.from_numpy(contest.features))[0].numpy(), contest) <= TOLERANCE[dtype]
-    assert error_of(np.ones((3, contest.head.outputs[contest.output])), contest) > 0.1
+    problem = PROBLEMS[kind](dtype, 3, "cpu")
+    for peer in problem.peers.values():
+        assert error_of(peer(torch.from_numpy(problem.features))[0].numpy(), problem) <= TOLERANCE[dtype]
+    assert error_of(np.ones((3, problem.head.outputs[problem.output])), problem) > 0.1
 
 
 @pytest.mark.parametrize("uneven", [False, True])
@@ -39,45 +45,69 @@ def test_the_torch_backbone_is_the_same_network(uneven):
     assert relative_error(found.numpy(), reference.features(backbone, pictures)) < 1e-5
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-def test_a_backbone_case_runs_through_with_cpu_backends_in_the_gpus_place(batch, tmp_path, monkeypatch, capsys):
-    def ours(network, name):
-        backend = load_backend(network, "native" if name == "cuda" else name)
-        backend.tune, backend.kernel_times_ms = lambda *_: None, lambda _: {"1. project": 0.1}
-        return backend
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-    monkeypatch.setattr(backbone_case, "ROUNDS", 2)
-    monkeypatch.setattr(backbone_case, "BACKBONES", {"case": ("b0", batch)})
-    monkeypatch.setattr(backbone_case, "write_stand_in", partial(backbone_case.write_stand_in, size_px=32))
-    monkeypatch.setattr(backbone_case, "load_backend", ours)
-    network = lambda half: ModelFolder.read(half).network(features=True)  # noqa: E731
-    peers = lambda half: {name: partial(ours, network(half), name) for name in ("absent", "onnxruntime")}  # noqa: E731
-    monkeypatch.setattr(backbone_case, "contenders", peers)
-    backbone_case.main("case")
-    case = json.loads(capsys.readouterr().out)
-    assert (case["best_peer"], [*case["absent"]], case["kernels_ms"]) == (
-        "onnxruntime",
-        ["absent"],
-        {"1. project": 0.1},
-    )
+def entrant(*times_ms):
+    return Entrant(lambda: [*times_ms], 0.0)
 
 
 def test_the_fastest_peer_is_the_one_to_beat():
-    case = summarise({"ours": [1, 2, 9], "a": [5, 6, 7], "b": [3, 4, 99]}, dict.fromkeys(("ours", "a", "b"), 0.0))
+    case = race({"ours": entrant(1, 2, 9), "a": entrant(5, 6, 7), "b": entrant(3, 4, 99)}, rounds=1)
     assert [case[key] for key in ("ours_ms", "best_peer", "best_peer_ms", "ratio")] == [2, "b", 4, 2]
 
 
+def test_ours_is_recorded_first_and_a_ratio_names_the_peers_that_it_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    seen = []
+
+    def load(result):
+        seen.append(read_case("case", tmp_path, None))
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    results = {"slow": entrant(9), "absent": BackendError("not here"), "broken": KeyError(), "fast": entrant(3)}
+    peers = {label: partial(load, result) for label, result in results.items()}
+    with pytest.raises(SystemExit, match="'broken': 'KeyError'"):
+        run_contest("case", entrant(1), peers, 0.01, {"kernels_ms": {"1. pool": 0.1}})
+    first, second, last = seen[0], seen[1], read_case("case", tmp_path, None)
+    assert (first["ours_ms"], first["best_peer_ms"], first["kernels_ms"]) == (1, None, {"1. pool": 0.1})
+    assert (second["ratio"], second["final"], second["peers_not_timed"]) == (9, False, ["absent", "broken", "fast"])
+    assert (last["ratio"], last["final"], last["peers_not_timed"]) == (3, True, ["broken"])
+    assert last["absent"] == {"absent": "not here"}
+
+
+@pytest.mark.parametrize("error", [0.02, float("nan")])
+def test_a_wrong_result_is_not_timed(error):
+    with pytest.raises(SystemExit, match="so it was not timed"):
+        run_contest("case", Entrant(list, error), {}, 0.01, {})
+
+
+def test_the_accuracy_check_can_tell_one_picture_from_another():
+    pictures = np.concatenate([draw_probes(224), np.zeros((1, 224, 224), np.uint8)])
+    features = Session(untrained_efficientnet("b3", 224), 1)(pictures[:, None])
+    for one, other in itertools.permutations(features[:, None], 2):
+        assert relative_error(one, other) > 5 * backbone_case.TOLERANCE
+
+
 @pytest.mark.parametrize(
-    ("ending", "error"),
-    [("os.abort()", '{"ours_ms": 1}'), ("1 / 0", "ZeroDivision"), ("time.sleep(99)", "out of time")],
+    ("ending", "error"), [("os.abort()", "status -6"), ("1 / 0", "ZeroDivision"), ("time.sleep(99)", "out of time")]
 )
-def test_a_failing_case_keeps_what_it_measured(tmp_path, ending, error):
-    case = run_case("x", ["-c", f"import os, time; print('{{\"ours_ms\": 1}}'); {ending}"], tmp_path, time.time() + 3)
-    assert (case["name"], case["ours_ms"], case["best_peer"]) == ("x", 1, None)
+def test_a_failing_case_keeps_what_it_measured(tmp_path, monkeypatch, ending, error):
+    (tmp_path / "failing.py").write_text(
+        f"import os, pathlib, time; pathlib.Path('x.json').write_text('{{\"ours_ms\": 1}}'); {ending}"
+    )
+    monkeypatch.setitem(PARTS, "part", ("failing", ["x"]))
+    machine = {"gpus": [{"name": "NVIDIA H100 80GB", "memory_gib": 80}], "cores": 1, "versions": {}}
+    options = Namespace(seconds=3, out=tmp_path / "results", pictures=None)
+    assert not run_together({"part": ["x"]}, tmp_path, machine, options)
+    (case,) = json.loads((options.out / "gpu-h100-80gb-part.json").read_text())["cases"]
+    assert (case["name"], case["ours_ms"], case["best_peer_ms"]) == ("x", 1, None)
     assert error in case["error"]
+
+
+def test_parts_and_cases_are_chosen_by_name():
+    assert choose(["tests", "b3"]) == {"tests": ["tests"], "b3": ["backbone-b3-batch1"]}
+    assert [*choose(["backbone"])] == ["b3", "b7", "b0"]
+    assert choose(["vote-float16-batch256"]) == {"heads": ["subspace-vote-float16-batch256"]}
 
 
 def test_staged_tests_need_neither_an_install_nor_the_decoders(tmp_path):

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from edge_infer.backends.engines import engine_cache, find_engine
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import BackendError, EngineMissingError
-from edge_infer.export.engine import compile_engine
+from edge_infer.export.engine import _timing_cache, compile_engine
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
@@ -17,8 +18,6 @@ from tests.heads import subspace_weights
 from tests.scans import cli, without
 
 api = pytest.importorskip("tensorrt_rtx")
-# On RTX the timing cache does nothing. It is kept so that these tests cover the calls that other versions need.
-pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations are no-ops")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,19 @@ def build_both(path, library):
     assert bare.key != whole.key
     assert b"features" in bare.content
     assert (b"distances" in bare.content, b"distances" in whole.content) == (False, True)
-    assert len(list(engine_cache().glob("*.timings"))) == 1
+    assert not list(engine_cache().glob("*.timings"))
+
+
+def test_other_versions_keep_their_timings_for_the_next_build(library):
+    config = Mock(spec_set=["create_timing_cache", "set_timing_cache"])
+    config.create_timing_cache.side_effect = lambda held: Mock(serialize=lambda: held + b"timed;")
+    for accepted, kept in (([True], b"timed;"), ([True], b"timed;timed;"), ([False, True], b"timed;")):
+        config.set_timing_cache.side_effect = accepted  # False where they came from another card
+        with _timing_cache(config, library, None):
+            pass
+        (path,) = engine_cache().glob("*.timings")
+        assert path.read_bytes() == kept
+    path.unlink()
 
 
 def test_float32(model_path, library):

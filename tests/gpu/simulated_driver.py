@@ -52,11 +52,14 @@ class SimulatedDriver:
     def depth(self):
         return getattr(self._thread, "depth", 0)
 
-    def compile(self, launch, _target):
+    def compile(self, launch, target):
         """In place of `compile_launch`, so that the interpreter can find the kernel again."""
-        self._launches.append((launch.kernel, launch.constants, [getattr(a, "dtype", None) for a in launch.arguments]))
-        number = str(len(self._launches) - 1).encode()
-        return Binary(launch.kernel.__name__, number, 32 * launch.warps, 0, len(launch.arguments) + 2)
+        with self._lock:
+            dtypes = [getattr(argument, "dtype", None) for argument in launch.arguments]
+            self._launches.append((launch.kernel, launch.constants, dtypes))
+            number = str(len(self._launches) - 1).encode()
+        overlaps = target.overlaps and "OVERLAP" in launch.kernel.arg_names
+        return Binary(launch.kernel.__name__, number, 32 * launch.warps, 0, len(launch.arguments) + 2, "", overlaps)
 
     def enqueue(self, stream, work):
         self._captures.get(int(stream), self._queues[int(stream)]).append(work)
@@ -121,8 +124,7 @@ class SimulatedDriver:
         return self._real.CUdeviceptr(self._cuMemHostAlloc(size, 0))
 
     def _cuMemFree(self, address):
-        self._cuCtxSynchronize()
-        self._release(address)
+        self._release(address)  # at once: work that is still queued then finds its memory gone
 
     def _cuPointerGetAttribute(self, _attribute, address):
         self.memory(address)
@@ -186,6 +188,10 @@ class SimulatedDriver:
 
     def _cuFuncSetAttribute(self, _function, _attribute, _value):
         pass
+
+    def _cuLaunchKernelEx(self, config, function, parameters, extra):
+        assert config.attrs[0].value.programmaticStreamSerializationAllowed == config.numAttrs == 1
+        self._cuLaunchKernel(function, config.gridDimX, *[None] * 6, int(config.hStream), parameters, extra)
 
     def _cuLaunchKernel(self, function, programs, _y, _z, _threads, _ty, _tz, _shared, stream, parameters, _extra):
         values, types = parameters

@@ -3,6 +3,7 @@
 Each object has only the members of the real class, so a misspelt call fails.
 """
 
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -20,10 +21,11 @@ def compile_engine(network, head_inside, library, gpu):
 
 def simulate(real, driver, name):
     """`real` with another Runtime, under the name `tensorrt` or `tensorrt_rtx`. Set `gain` to spoil its results."""
-    api = SimpleNamespace(**vars(real) | {"__name__": name, "__version__": "10.3.0", "gain": 1.0, "loads": True})
+    api = SimpleNamespace(**vars(real) | {"__name__": name, "__version__": "10.3.0", "gain": 1.0, "complaint": None})
 
-    def load(graph):
-        if not api.loads:
+    def load(logger, graph):
+        if api.complaint:
+            logger.log(real.ILogger.Severity.ERROR, api.complaint)
             return None
         session = Session(graph, threads=1)
         outputs = onnx.load_from_string(graph).graph.output
@@ -36,7 +38,7 @@ def simulate(real, driver, name):
     def kernel_cache():
         return Mock(spec_set=real.IRuntimeCache, serialize=lambda: b"kernels")
 
-    api.Runtime = lambda _logger: Mock(spec_set=real.Runtime, deserialize_cuda_engine=load)
+    api.Runtime = lambda logger: Mock(spec_set=real.Runtime, deserialize_cuda_engine=partial(load, logger))
     return api
 
 

@@ -29,7 +29,9 @@ from tests.backbones import EVERY_KIND, error, hard_pictures, small_backbone
 from tests.heads import subspace_weights
 
 pytest.importorskip("triton")
-from edge_infer.kernels.mbconv.gpu import planner, tuner
+from edge_infer.kernels.linear import Tile
+from edge_infer.kernels.mbconv.gpu import planner, tiles, tuner
+from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile
 
 ROUNDING = 0.003  # a few of float16's 0.0005
 ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
@@ -44,22 +46,38 @@ def run(gpu, schedule, pictures, choices=None):
     return to_host(program.arrays[schedule.features])
 
 
-@pytest.mark.parametrize(("size_px", "uneven", "tail"), [(21, False, False), (16, True, True)])
-def test_every_kind_of_block(gpu, size_px, uneven, tail):
-    backbone, pictures = small_backbone(size_px, uneven=uneven, tail=tail), hard_pictures(size_px)[[0, 2]]
-    schedule = planner.GpuBackbone(backbone).schedule(2, gpu.target)
-    assert len(schedule.plan().launches) == 3 * len(EVERY_KIND) + 1 + 2 * tail
+@pytest.mark.parametrize(
+    ("size_px", "uneven", "tail", "batch", "launches_in_a_block"), [(21, False, False, 2, 2), (16, True, True, 3, 3)]
+)
+def test_every_kind_of_block(gpu, size_px, uneven, tail, batch, launches_in_a_block):
+    backbone, pictures = small_backbone(size_px, uneven=uneven, tail=tail), hard_pictures(size_px)[[0, 2, 3][:batch]]
+    schedule = planner.GpuBackbone(backbone).schedule(batch, gpu.target)
+    assert len(schedule.plan().launches) == launches_in_a_block * len(EVERY_KIND) + 1 + 2 * tail
     assert error(run(gpu, schedule, pictures), reference.features(backbone, pictures)) < ROUNDING
 
 
-@pytest.mark.parametrize("tile", range(len(planner._PROJECT_TILES)))
-def test_every_tile_and_every_way_to_cut_strips(gpu, tile, monkeypatch):
-    """With a gate that is wider than a tile of it, and a product that is deeper than a step."""
-    monkeypatch.setattr(planner, "_PROJECT_TILES", planner._PROJECT_TILES[tile:][:1])
-    backbone, picture = small_backbone(9, ((1, 3, 1, 66), (2, 5, 1, 66)), stem=8, width=9), hard_pictures(9)[:1]
-    schedule = planner.GpuBackbone(backbone).schedule(1, replace(gpu.target, multiprocessors=4))
-    choices = {step.name: -1 - tile % len(step.ways) for step in schedule.steps}
-    assert error(run(gpu, schedule, picture, choices), reference.features(backbone, picture)) < ROUNDING
+@pytest.mark.parametrize(
+    ("filter_tile", "project_tile"),
+    [
+        # One program takes every strip, in several steps; runs overhang the row; slices are added by the last program.
+        (FilterTile(64, 2, 1, 16, 4, 2, 4, 2, 255), GatedTile(16, 64, 32, 4)),
+        (FilterTile(32, 5, 2, 32, 7, 8, 4, 1, 255), GatedTile(32, 32, 256, 8)),
+        (FilterTile(64, 3, 3, 64, 2, 8, 8, 1, 128), Tile(64, 32, 64, warps=4, stages=3)),
+        (FilterTile(32, 5, 1, 16, 5, 4, 4, 1, 255), Tile(16, 16, 256, warps=4, stages=3, slices=4)),
+    ],
+)
+def test_every_kind_of_tile_twice_over(gpu, filter_tile, project_tile, monkeypatch):
+    """With a gate that is wider than a tile of it. The second run finds the counters as the first one left them."""
+    monkeypatch.setattr(tiles, "filter_tiles", lambda *_: [filter_tile])
+    monkeypatch.setattr(tiles, "project_tiles", lambda *_: [project_tile])
+    backbone, pictures = small_backbone(9, ((1, 3, 1, 66), (2, 5, 1, 66)), stem=8, width=9), hard_pictures(9)
+    schedule = planner.GpuBackbone(backbone).schedule(2, gpu.target)
+    program, stream = Program(gpu, schedule.plan(), [schedule.pixels]), Stream(gpu)
+    for pair in (pictures[:2], pictures[2:4]):
+        pixels = DeviceArray.of(gpu, pair)
+        program.enqueue(stream, {schedule.pixels: pixels.address})
+        stream.synchronise()
+        assert error(to_host(program.arrays[schedule.features]), reference.features(backbone, pair)) < ROUNDING
 
 
 @pytest.fixture
@@ -99,18 +117,33 @@ def test_a_frame_is_one_launch_and_everything_is_freed(gpu, simulated, network):
 @ONLY_SIMULATED
 def test_tuning_keeps_the_fastest_way_within_its_budget_and_is_cached(gpu, network, monkeypatch):
     trials = []
-    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, way: trials.append(way) or 1 / way[0].programs)
+    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run: trials.append(run) or 2.0 ** -run[0].programs)
     backend = cuda.CudaBackend(network, 1)
     schedule = backend._backbone.schedule(1, gpu.target)
-    assert (tuner.tune(gpu, schedule, budget_s=0), trials) == ({}, [])
+    assert tuner.tune(gpu, schedule, network.probes, budget_s=0) == {}
     backend.tune()
-    most = [max(way[0].programs for way in step.ways) for step in schedule.steps]
+    block = schedule.steps[0]
+    programs = [block.launches([number, 0])[0].programs for number in range(len(block.options[0]))]
     chosen = cuda.CudaBackend(network, 1)._choices(1)
-    assert chosen
-    assert [step.ways[chosen.get(step.name, 0)][0].programs for step in schedule.steps] == most
+    assert block.launches(chosen[block.name])[0].programs == max(programs) > programs[0]
     trials.clear()
     load_backend(network, "cuda").tune()
     assert (trials, len(list(cache.cache_folder().rglob("*.json")))) == ([], 1)
+
+
+@ONLY_SIMULATED
+def test_a_faster_tile_that_is_wrong_is_not_chosen(gpu, monkeypatch):
+    schedule = planner.GpuBackbone(small_backbone(4, EVERY_KIND[:1], stem=8, width=24)).schedule(1, gpu.target)
+    wrong, slower = tiles.PoolTile(8, groups=1, pixels=16), tiles.PoolTile(16, groups=1, pixels=16)
+    build = schedule.steps[-1].build
+
+    def spoilt(tile):
+        (launch,) = build(tile)
+        return [replace(launch, constants=launch.constants | {"COUNT": 1})] if tile is wrong else [launch]
+
+    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run: run[-1].constants.get("CHANNELS", 1))
+    schedule.steps[-1] = planner.Step("pool", ([tiles.PoolTile(32, 1, 16), slower, wrong],), spoilt)
+    assert tuner.tune(gpu, schedule, hard_pictures(4)[:1], budget_s=60)["pool"] == [1]
 
 
 def test_a_launch_is_timed(gpu, monkeypatch):
@@ -118,8 +151,8 @@ def test_a_launch_is_timed(gpu, monkeypatch):
         monkeypatch.setattr(tuner, "_REPEATS", 1)
         monkeypatch.setattr(tuner, "_TRIALS", 1)
     schedule = planner.GpuBackbone(small_backbone(4, EVERY_KIND[:1], stem=8, width=8)).schedule(1, gpu.target)
-    times_ms = tuner.kernel_times_ms(gpu, schedule, {})
-    assert [name.split()[1] for name in times_ms] == ["expand_and_filter", "open_gate", "project", "pool"]
+    times_ms = tuner.kernel_times_ms(gpu, schedule, hard_pictures(4)[:1], {})
+    assert [name.split()[1] for name in times_ms] == ["expand_and_filter", "gate_and_project", "pool"]
     assert all(time_ms > 0 for time_ms in times_ms.values())
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from edge_infer import ViewClassifier, cache
 from edge_infer.archive import Job
-from edge_infer.backends import Network, engines, load_backend, tensorrt
+from edge_infer.backends import Network, engines, gpu_preparation, load_backend, tensorrt
+from edge_infer.backends.base import Scan
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
 from edge_infer.cli.loading import describe_backend, load_job
@@ -19,18 +20,22 @@ from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.export import build
 from edge_infer.export.stand_in import write_stand_in
 from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.cuda.streams import Graph
 from edge_infer.kernels.head import JoinedHead
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.onnx_builder import FLOAT, UINT8, GraphBuilder
 from edge_infer.kernels.plan import Buffer, Launch, Plan
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
+from edge_infer.preprocess import prepare_area
+from edge_infer.scan_area import Box, ScanArea
 from edge_infer.synthetic import draw_probes
 from tests.gpu import simulated_tensorrt
 from tests.heads import gaussian_weights, subspace_weights
 
 triton = pytest.importorskip("triton")
 tl = triton.language
+ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
 
 
 @triton.jit
@@ -91,6 +96,31 @@ def test_each_batch_size_must_reproduce_the_probes(gpu):
             backend.infer(pictures(2))
 
 
+def test_the_likely_area_is_run_meanwhile_and_only_a_wrong_one_runs_again(gpu, monkeypatch):
+    backend = PixelsAsFeatures(tiny_network(MahalanobisHead(*gaussian_weights(64, 3)[:2])), gpu)
+    backend.ready_for_scans()
+    image, events = np.random.default_rng(0).integers(0, 200, (40, 60), np.uint8), []
+    left, right = ScanArea(Box(0, 0, 30, 40), None), ScanArea(Box(25, 3, 60, 40), None)
+    launch = Graph.launch
+    monkeypatch.setattr(Graph, "launch", lambda *arguments: events.append("launch") or launch(*arguments))
+    for likely, order in ((None, "search launch"), (right, "launch search"), (left, "launch search launch")):
+        events.clear()
+        prepared, outputs = backend.infer_scan(Scan(image, lambda: events.append("search") or right, likely), 8)
+        assert events == order.split()
+        np.testing.assert_array_equal(prepared.pixels, prepare_area(image, 8, right).pixels)
+        np.testing.assert_array_equal(outputs["distances"], backend.infer(prepared.pixels[None])["distances"])
+
+
+@ONLY_SIMULATED
+def test_a_gpu_that_prepares_wrongly_leaves_that_to_the_host(gpu, monkeypatch, caplog):
+    monkeypatch.setattr(gpu_preparation, "halve", lambda *_: np.zeros((8, 8), np.uint8))
+    backend = PixelsAsFeatures(tiny_network(MahalanobisHead(*gaussian_weights(64, 3)[:2])), gpu)
+    image, area = pictures(1)[0], ScanArea(Box(0, 0, 8, 8), None)
+    prepared, _ = backend.infer_scan(Scan(image, lambda: area), 8)
+    np.testing.assert_array_equal(prepared.pixels, prepare_area(image, 8, area).pixels)
+    assert "the CPU will prepare frames" in caplog.text
+
+
 @pytest.fixture(scope="module")
 def stand_in(tmp_path_factory):
     """A backbone of one layer, with few features, since the interpreter is slow."""
@@ -121,9 +151,6 @@ def without_triton(monkeypatch):
         monkeypatch.setattr(module, "fused_head_obstacle", lambda *_: "Triton is not installed")
 
 
-ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
-
-
 @pytest.mark.parametrize("head_inside", [False, True])
 def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, request):
     if head_inside:
@@ -150,9 +177,14 @@ def test_only_the_command_builds_a_missing_or_damaged_engine(library, stand_in, 
     with pytest.raises(EngineMissingError, match="damaged, or were built for another set-up"):
         ViewClassifier.load(stand_in, "tensorrt")
     assert load_job(Job(ModelFolder.read(stand_in), "tensorrt")).backend == "tensorrt"
-    library.api.loads = False
+    library.api.complaint = "Error Code 1: Serialization (Version tag does not match)"
     with pytest.raises(EngineMissingError, match="stale"):
         ViewClassifier.load(stand_in, "tensorrt")
+    library.api.complaint = "Error Code 1: Cuda Runtime (CUDA driver version is insufficient for CUDA runtime version)"
+    with pytest.raises(BackendError, match="driver version is insufficient") as refusal:
+        ViewClassifier.load(stand_in, "tensorrt")
+    assert not isinstance(refusal.value, EngineMissingError)
+    assert "stale" not in str(refusal.value)
 
 
 @ONLY_SIMULATED

@@ -93,6 +93,19 @@ def test_callers_stream_unaligned_rows_and_threads(gpu, head):
             np.testing.assert_allclose(distances, head.reference(features)["distances"], rtol=1e-4)
 
 
+@pytest.mark.parametrize("dropped", ["results", "head"])
+def test_what_is_dropped_while_its_work_is_queued_is_not_freed_under_it(gpu, dropped):
+    rows, stream = random_features(4, 20), Stream(gpu)
+    head, features = MahalanobisHead(*gaussian_weights(20, 2)[:2]), DeviceArray.of(gpu, rows)
+    expected = head.reference(rows)["distances"]
+    if dropped == "results":
+        mahalanobis(features, head, stream=stream.address)
+    found = mahalanobis(features, head, stream=stream.address)
+    if dropped == "head":
+        del head
+    np.testing.assert_allclose(to_host(found.distances), expected, rtol=1e-4)
+
+
 def test_unusable_features_are_refused(gpu, head):
     features = DeviceArray.of(gpu, random_features(4, 20))
     for cause, array in {

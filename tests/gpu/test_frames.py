@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from edge_infer.backends.gpu_preparation import GpuPreparation
 from edge_infer.errors import UsageError
 from edge_infer.kernels.cuda import pictures
-from edge_infer.kernels.cuda.memory import DeviceArray
+from edge_infer.kernels.cuda.memory import DeviceArray, to_host
+from edge_infer.kernels.cuda.streams import Stream
 from edge_infer.preprocess import prepare, to_grey
 from edge_infer.scan_area import Box
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
@@ -56,3 +58,24 @@ def test_with_no_triton_the_frame_is_fetched(gpu, monkeypatch):
 def test_a_wrong_frame_is_refused(gpu):
     with pytest.raises(UsageError, match="holds float32"):
         GpuFrames().grey(DeviceArray.of(gpu, np.zeros((4, 4), np.float32)), "rgb")
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "change"),
+    [
+        (301, 433, lambda grey: grey),  # halved twice
+        (40, 150, lambda grey: grey // 3 + 20),  # enlarged along one side, and dim
+        (90, 90, lambda grey: 255 - (255 - grey) // 2 * (grey > 0)),  # brighter than any curve can mend
+        (90, 90, lambda grey: grey // 40 + 9),  # blank
+    ],
+)
+def test_the_graph_prepares_a_scan_as_the_host_does(gpu, height, width, change):
+    grey, stream, pixels = change(to_grey(screen(height, width))), Stream(gpu), DeviceArray(gpu, (1, 1, 50, 50), "u1")
+    preparation, expected = GpuPreparation(pixels), prepare(grey, 50)
+    preparation.put(grey, expected.area)
+    preparation.enqueue(stream)
+    stream.synchronise()
+    found = preparation.take(expected.area)
+    assert found.blank == expected.blank == (np.ptp(grey) < 8)
+    np.testing.assert_array_equal(found.pixels, expected.pixels)
+    np.testing.assert_array_equal(to_host(pixels)[0, 0], expected.pixels)

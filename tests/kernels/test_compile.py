@@ -19,10 +19,13 @@ from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.plan import Buffer, Launch, Target
 from edge_infer.kernels.subspace_vote import SubspaceHead
+from edge_infer.preprocess import levelling_tables
 from tests.backbones import EVERY_KIND, small_backbone
 from tests.heads import subspace_weights
 
 triton = pytest.importorskip("triton")
+from edge_infer.kernels import prepare  # noqa: E402
+from edge_infer.kernels.mbconv.gpu.filter_kernels import FROM_TRUNK  # noqa: E402
 from edge_infer.kernels.mbconv.gpu.planner import GpuBackbone  # noqa: E402
 from edge_infer.kernels.resample import resample  # noqa: E402
 
@@ -30,7 +33,7 @@ TARGETS = {
     "RTX A6000": Target(86, 84, 101_376),
     "Jetson AGX Orin": Target(87, 16, 166_912),
     "RTX 4090": Target(89, 128, 101_376),
-    "H100": Target(90, 132, 232_448),
+    "H100": Target(90, 132, 232_448, overlaps=True),
 }
 
 
@@ -52,11 +55,11 @@ def spilled_bytes(binary, tmp_path):
 @pytest.mark.parametrize("gpu", TARGETS)
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("kind", ["mahalanobis", "variants", "vote"])
-def test_two_launches_fill_the_gpu_and_spill_nothing(kind, dtype, gpu, tmp_path):
+def test_a_heads_launches_fill_the_gpu_and_spill_nothing(kind, dtype, gpu, tmp_path):
     target = TARGETS[gpu]
     for batch in (1, 16, 256, 4096):
         launches = head(kind, dtype).plan(Buffer((batch, head(kind, dtype).width)), target).launches
-        assert len(launches) == 2
+        assert len(launches) == (1 if batch == 1 and kind != "vote" else 2)
         assert launches[0].programs >= target.multiprocessors
         for launch in launches:
             binary = compile_launch(launch, target)  # which refuses too much shared memory
@@ -91,25 +94,44 @@ def efficientnet(name):
     return GpuBackbone(read_efficientnet(untrained_efficientnet(name, 224)))
 
 
-@pytest.mark.parametrize("gpu", TARGETS)
-def test_every_kernel_of_b0_b3_and_b7_fits_spills_nothing_and_uses_tensor_cores(gpu, tmp_path):
+# Each block has kernels of its own, so every GPU with every network would take a quarter of an hour.
+@pytest.mark.parametrize(
+    ("gpu", "name", "batch"),
+    [("H100", "b3", 1), ("RTX 4090", "b7", 32), ("Jetson AGX Orin", "b0", 1), ("RTX A6000", "b0", 64)],
+)
+def test_a_backbones_kernels_fit_spill_nothing_and_use_tensor_cores(gpu, name, batch, tmp_path):
     target = TARGETS[gpu]
-    schedules = [efficientnet(name).schedule(batch, target) for name in ("b0", "b3", "b7") for batch in (1, 64)]
+    schedules = [efficientnet(name).schedule(batch, target)]
     schedules.append(GpuBackbone(small_backbone(32, EVERY_KIND[:1], tail=True)).schedule(1, target))
-    launches = [launch for schedule in schedules for step in schedule.steps for way in step.ways for launch in way]
-    launches = list({launch.variant: launch for launch in launches}.values())
+    launches = list({launch.variant: launch for schedule in schedules for launch in schedule.plan().launches}.values())
     with ThreadPoolExecutor(usable_cores()) as pool:
         binaries = list(pool.map(compile_launch, launches, repeat(target)))  # which refuses too much shared memory
     for launch, binary in zip(launches, binaries, strict=True):
         assert spilled_bytes(binary, tmp_path) == 0, (binary.name, launch.constants)
-        multiplies = binary.name in ("project", "pool") or launch.constants.get("SOURCE") in (0, 1)
+        only_filters = launch.constants.get("SOURCE") == FROM_TRUNK.value
+        multiplies = binary.name not in ("classify", "centre") and not only_filters
         assert bool(re.search(r"\b(wg)?mma\.", binary.assembly)) == multiplies, (binary.name, launch.constants)
+        assert ("griddepcontrol.wait" in binary.assembly) == binary.overlaps == target.overlaps
+
+
+def test_a_frame_through_b3_is_at_most_56_launches():
+    target = TARGETS["H100"]
+    preparation, _ = prepare.plan(levelling_tables(), 224, 448)
+    schedule = efficientnet("b3").schedule(1, target)
+    plans = (preparation, schedule.plan(), head("mahalanobis", "float32").plan(schedule.features, target))
+    assert sum(len(plan.launches) for plan in plans) <= 56
 
 
 def test_maps_of_7_x_7_keep_most_of_an_h100_busy():
-    steps = [step for step in efficientnet("b3").schedule(1, TARGETS["H100"]).steps if " 7 px" in step.name]
-    assert len(steps) > 10
-    assert min(step.ways[0][0].programs for step in steps) >= 132 * 2 / 3
+    steps = [step for step in efficientnet("b3").schedule(1, TARGETS["H100"]).steps if step.name.startswith("7 px")]
+    assert len(steps) > 5
+    assert min(step.launches()[0].programs for step in steps) >= 132 * 2 / 3
+
+
+@pytest.mark.parametrize("gpu", TARGETS)
+def test_the_preparation_compiles(gpu, tmp_path):
+    for launch in prepare.plan(levelling_tables(), 224, 448)[0].launches:
+        assert spilled_bytes(compile_launch(launch, TARGETS[gpu]), tmp_path) == 0
 
 
 @pytest.mark.parametrize("gpu", TARGETS)

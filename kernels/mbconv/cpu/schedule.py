@@ -5,20 +5,14 @@ needs, and then takes what is left from the far end of the others'. Claims carry
 finished tasks only grows. So nothing is reset between pictures, and a thread that comes late finds nothing to do.
 """
 
-import hashlib
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numba
-from numba import njit
-from numba.core.caching import FunctionCache
-from numba.core.registry import cpu_target
-
 from edge_infer.kernels.mbconv.cpu import kernels
 from edge_infer.kernels.mbconv.cpu.layout import LINE, Maps, Scratch, Weights
 from edge_infer.kernels.mbconv.cpu.vector import LANES, atomic_add, atomic_raise, atomic_read, give_way, pause
+from edge_infer.kernels.numba_cache import cached_kernel
 
 _FILTER, _PROJECT, _READY = range(3)  # the phases of a block
 _FINISHED, _BEGUN = 0, 1  # places among the claims
@@ -83,29 +77,4 @@ def entry_point() -> Any:
                 if (spins := spins + 1) > _PATIENT_SPINS:
                     give_way()
 
-    # numba names its cache's files after the function, watches only this source, and can pair a new key with old code
-    # if a write is cut short. With all that decides the code in the name, a file can only hold the right code.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    setting = repr((numba.__version__, numba.config.BOUNDSCHECK, cpu_target.target_context.codegen().magic_tuple()))
-    run.__qualname__ = f"run_{hashlib.sha256(sources + setting.encode()).hexdigest()[:16]}"
-    dispatcher = njit(nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)(run)
-    with suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
-        dispatcher._cache = _QuickCache(run)
-    return dispatcher
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """numba's own, less the 0.4 s in which it first imports everything that it could compile. We link to none of it."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            load: Any = getattr(self, "_load_overload", None) or super().load_overload
-            return load(signature, context)
-        except Exception:  # a damaged file, which compiling again replaces
-            with suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # with a full disk, the next start compiles again
-            super().save_overload(signature, result)
+    return cached_kernel(run, Path(__file__).parent.glob("*.py"))

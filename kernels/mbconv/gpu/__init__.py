@@ -1,6 +1,10 @@
 """The fused backbone for a GPU, in Triton: channels last, float16 in memory, and float32 sums.
 
-triton_kernels   three kernels for a block, and three for what follows the last
-planner          packs the weights, lays the buffers out, and lists the ways to launch each step
-tuner            times those ways on a device
+filter_kernels    a block up to its squeeze
+project_kernels   a block from its gate on
+top_kernels       what follows the last block
+layers            what those kernels share
+tiles             the ways to share a block's work among programs
+planner           packs the weights, lays the buffers out, and lists the launches
+tuner             times the tiles on a device
 """

@@ -1,8 +1,9 @@
 """Packs a backbone for a GPU, and plans its launches for a batch. None of this needs a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,31 +11,28 @@ from triton import cdiv, next_power_of_2
 
 from edge_infer.kernels.linear import PADDING, Tile, padded
 from edge_infer.kernels.mbconv.description import Backbone, Block, Dense
-from edge_infer.kernels.mbconv.gpu import triton_kernels as kernels
+from edge_infer.kernels.mbconv.gpu import filter_kernels, project_kernels, tiles, top_kernels
+from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile, PoolTile, Shape
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
-_SQUEEZED = kernels.SQUEEZED.value
-_MOST_STRIP_PIXELS = 1024  # so that what a program expands is still in the cache when it is filtered
-# For the filter: channels, pixels of an expanded tile, pixels of a filtered tile. Largest first.
-_FILTER_TILES = ((64, 64, 16), (32, 64, 32), (16, 64, 64))
-_PROJECT_TILES = (
-    Tile(64, 128, 32, warps=4, stages=3),
-    Tile(128, 64, 32, warps=4, stages=3),
-    Tile(64, 64, 64, warps=4, stages=3),
-    Tile(128, 32, 32, warps=4, stages=3),
-    Tile(64, 32, 64, warps=4, stages=3),
-    Tile(32, 32, 128, warps=4, stages=3),
-    Tile(16, 16, 256, warps=4, stages=3, slices=4),
-    Tile(16, 8, 256, warps=4, stages=3, slices=4),
-)
+# By a step's name, the number of the tile that each of its halves uses.
+Choices: TypeAlias = Mapping[str, Sequence[int]]
+
+_HALF, _BYTE = np.dtype(np.float16), np.dtype(np.uint8)
+_GATE_CHANNELS = 128
 
 
 @dataclass(frozen=True)
 class Step:
-    """The ways to do a part of the work, the likeliest first. Steps with one name take the same time."""
+    """A block, or a layer after the last. Steps with one name take the same time."""
 
     name: str
-    ways: list[list[Launch]]
+    options: tuple[Sequence[Any], ...]  # for each of its halves, the tiles to choose from
+    build: Callable[..., list[Launch]]  # from a tile for each half
+
+    def launches(self, choice: Sequence[int] | None = None) -> list[Launch]:
+        numbers = choice or [0] * len(self.options)
+        return self.build(*(options[number] for options, number in zip(self.options, numbers, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -43,21 +41,20 @@ class Schedule:
     features: Buffer  # (batch, width) float32
     steps: list[Step]
 
-    def plan(self, choices: Mapping[str, int] | None = None) -> Plan:
-        """`choices` gives, by a step's name, the number of its way."""
-        ways = (step.ways[(choices or {}).get(step.name, 0)] for step in self.steps)
-        return Plan([launch for way in ways for launch in way], {"features": self.features})
+    def plan(self, choices: Choices | None = None) -> Plan:
+        launches = [launch for step in self.steps for launch in step.launches((choices or {}).get(step.name))]
+        return Plan(launches, {"features": self.features})
 
 
 @dataclass(frozen=True)
 class _Packed:
     """One block's weights, in the order in which the kernels take them."""
 
-    expand: tuple[Buffer, Buffer]
-    taps: tuple[Buffer, Buffer]
-    squeeze: Buffer
-    gate: tuple[Buffer, Buffer, Buffer]
-    project: tuple[Buffer, Buffer]
+    shape: Shape
+    source: int  # what its filter reads
+    filter: tuple[Buffer, ...]
+    gate: tuple[Buffer, ...]
+    project: tuple[Buffer, ...]
 
 
 class GpuBackbone:
@@ -66,166 +63,172 @@ class GpuBackbone:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
         stem = Dense(backbone.stem.weights.reshape(9, -1), backbone.stem.biases)
-        self._blocks = [_pack(block, block.expand or stem) for block in backbone.blocks]
-        self._top = _pack_dense(backbone.top)
-        self._classifier = backbone.classifier and _pack_dense(backbone.classifier, np.float32)
+        self._blocks = [
+            _pack(block, size, stem, first=number == 0)
+            for number, (block, size, _) in enumerate(backbone.sized_blocks())
+        ]
+        self._top = _pack_expansion(backbone.top)
+        self._classifier = backbone.classifier and _pack_dense(backbone.classifier, np.float32, 16)
         self._centre = None if backbone.centre is None else _hold(backbone.centre, np.float32)
 
     def schedule(self, batch: int, target: Target) -> Schedule:
-        backbone, planner, steps = self.backbone, _Planner(self.backbone, batch, target), []
-        narrow = 0
-        for number, (block, size, after) in enumerate(backbone.sized_blocks()):
-            steps += [planner.filter(block, self._blocks[number], size, narrow)]
-            steps += [planner.project(block, self._blocks[number], after)]
-            narrow = block.project.outputs
+        backbone, last = self.backbone, self._blocks[-1].shape
+        planner = _Planner(backbone, [block.shape for block in self._blocks], batch, target)
+        steps = [
+            Step(str(block.shape), planner.options[block.shape], partial(planner.block, block))
+            for block in self._blocks
+        ]
         features = pooled = Buffer((batch, backbone.top.outputs))
-        steps.append(planner.pool(self._top, after, narrow, pooled))
+        options = tiles.pool_tiles(last.after**2, last.outputs, backbone.top.outputs, batch, target)
+        steps.append(Step("pool", (options,), partial(planner.pool, self._top, last, pooled)))
         if self._classifier:
             features = Buffer((batch, backbone.width))
             arguments = (pooled, *self._classifier, features, pooled.shape[1], backbone.width)
-            launch = Launch(
-                kernels.classify, batch * cdiv(backbone.width, 8), arguments, {"OUTPUTS": 8, "DEPTH": 512}, 4
-            )
-            steps.append(Step("classify", [[launch]]))
+            programs = batch * cdiv(backbone.width, 8)
+            classify = Launch(top_kernels.classify, programs, arguments, {"OUTPUTS": 8, "DEPTH": 512}, warps=4)
+            steps.append(Step("classify", (), lambda: [classify]))
         if self._centre:
-            constants = {"WIDTH": next_power_of_2(backbone.width)}
-            launch = Launch(
-                kernels.centre, batch, (features, self._centre, backbone.width, backbone.length), constants, 4
-            )
-            steps.append(Step("centre", [[launch]]))
+            arguments = (features, self._centre, backbone.width, backbone.length)
+            centre = Launch(top_kernels.centre, batch, arguments, {"WIDTH": next_power_of_2(backbone.width)}, warps=4)
+            steps.append(Step("centre", (), lambda: [centre]))
         return Schedule(planner.pixels, features, steps)
 
 
 class _Planner:
-    """Every block works in the same five buffers, which keeps them in the cache."""
+    """Every block works in the same buffers, which keeps them in the cache. They are large enough for any tile."""
 
-    def __init__(self, backbone: Backbone, batch: int, target: Target) -> None:
+    def __init__(self, backbone: Backbone, shapes: list[Shape], batch: int, target: Target) -> None:
         self._backbone, self._batch, self._target = backbone, batch, target
-        sizes = [
-            (
-                size**2 * (wide := 8 * cdiv(block.excite.outputs, 8)),
-                after**2 * wide,
-                after**2 * 8 * cdiv(block.project.outputs, 8),
-                after * cdiv(wide, _FILTER_TILES[-1][0]) * _SQUEEZED * cdiv(block.squeeze.outputs, _SQUEEZED),
-                wide,
-            )
-            for block, size, after in backbone.sized_blocks()
-        ]
-        kinds = map(np.dtype, (np.float16, np.float16, np.float16, np.float32, np.float32))
-        buffers = (
-            Buffer((batch * most,), kind) for most, kind in zip(np.max(sizes, axis=0).tolist(), kinds, strict=True)
-        )
-        self._expanded, self._filtered, self._trunk, self._partials, self._gates = buffers
-        self.pixels = Buffer((batch, 1, backbone.size_px, backbone.size_px), np.dtype(np.uint8))
+        self.options = {
+            shape: (tiles.filter_tiles(shape, batch, target), tiles.project_tiles(shape, batch, target))
+            for shape in dict.fromkeys(shapes)
+        }
+        scratch = partials = slice_sums = counters = 1
+        for shape, (filter_tiles, project_tiles) in self.options.items():
+            for tile in filter_tiles:
+                expanded = shape.pixels_under(tile.strip_rows) * tile.channels
+                scratch = max(scratch, cdiv(shape.wide, tile.channels) * tile.groups * expanded)
+                partials = max(partials, batch * _parts(shape, tile) * shape.hidden)
+            for gated in project_tiles:
+                if isinstance(gated, GatedTile):
+                    count = batch * tiles.tile_count(shape, gated)
+                    counters = max(counters, count)
+                    slice_sums = max(slice_sums, count * cdiv(shape.wide, gated.depth) * gated.rows * gated.outputs)
+        self.pixels = Buffer((batch, 1, backbone.size_px, backbone.size_px), _BYTE)
+        self._trunk = Buffer((batch * max(shape.after**2 * shape.outputs for shape in shapes),), _HALF)
+        self._filtered = Buffer((batch * max(shape.after**2 * shape.wide for shape in shapes),), _HALF)
+        self._gates = Buffer((batch * max(shape.wide for shape in shapes),), _HALF)
+        self._scratch = Buffer((scratch,), _HALF)
+        self._partials, self._slice_sums = Buffer((partials,)), Buffer((slice_sums,))
+        self._counters = Buffer.of_counters(counters)
 
-    def filter(self, block: Block, packed: _Packed, size: int, narrow: int) -> Step:
-        """The first two launches of a block. `narrow` is 0 for the first, which reads the picture."""
-        backbone, spatial, batch, processors = (
-            self._backbone,
-            block.depthwise,
-            self._batch,
-            self._target.multiprocessors,
-        )
-        after, wide, runs = spatial.size_after(size), block.excite.outputs, cdiv(block.squeeze.outputs, _SQUEEZED)
-        source = kernels.FROM_PIXELS if not narrow else kernels.FROM_EXPANSION if block.expand else kernels.FROM_TRUNK
+    def block(self, block: _Packed, filter_tile: FilterTile, project_tile: GatedTile | Tile) -> list[Launch]:
+        return [self._filter(block, filter_tile), *self._project(block, project_tile, _parts(block.shape, filter_tile))]
 
-        def launches(channels: int, pixels: int, filtered: int, strip_rows: int) -> list[Launch]:
-            parts = cdiv(wide, channels) * cdiv(after, strip_rows)
-            arguments = (
-                *(self._trunk if narrow else self.pixels, *packed.expand, self._expanded, *packed.taps, packed.squeeze),
-                *(self._filtered, self._partials, size, after, spatial.stride, spatial.before),
-                *(cdiv(narrow, 8), cdiv(wide, 8), runs, strip_rows),
-                *(backbone.size_px, backbone.stem.stride, backbone.stem.before, backbone.scale, backbone.offset),
-            )
-            constants = {"SOURCE": source.value, "SIDE": spatial.side, "PIXELS": pixels, "CHANNELS": channels}
-            constants |= {"DEPTH": 32 if narrow <= 32 else 64, "FILTERED": filtered}
-            gate = (self._partials, *packed.gate, self._gates, parts, cdiv(wide, 8), runs)
+    def _filter(self, block: _Packed, tile: FilterTile) -> Launch:
+        backbone, shape = self._backbone, block.shape
+        source = self.pixels if block.source == filter_kernels.FROM_PIXELS.value else self._trunk
+        strips = (self._batch, tile.strip_rows, cdiv(shape.after, tile.strip_rows), shape.pixels_under(tile.strip_rows))
+        stem = (backbone.size_px, backbone.stem.stride, backbone.stem.before, backbone.scale, backbone.offset)
+        first, second = tiles.depth_pieces(max(1, shape.narrow))
+        return Launch(
+            filter_kernels.expand_and_filter,
+            cdiv(shape.wide, tile.channels) * tile.groups,
+            (source, *block.filter, self._scratch, self._filtered, self._partials, *strips, *stem),
+            {
+                "SOURCE": block.source,
+                "SIZE": shape.size,
+                "AFTER": shape.after,
+                "SIDE": shape.side,
+                "STRIDE": shape.stride,
+                "BEFORE": shape.before,
+                "NARROW": shape.narrow,
+                "FIRST": first,
+                "SECOND": second,
+                "WIDE": shape.wide,
+                "PADDED": PADDING * cdiv(shape.wide, PADDING),
+                "HIDDEN": shape.hidden,
+                "CHANNELS": tile.channels,
+                "PIXELS": tile.pixels,
+                "RUN": tile.run,
+                "RUNS": tile.runs,
+            },
+            tile.warps,
+            tile.stages,
+            tile.registers,
+        )
+
+    def _project(self, block: _Packed, tile: GatedTile | Tile, parts: int) -> list[Launch]:
+        shape, count = block.shape, self._batch * tiles.tile_count(block.shape, tile)
+        gating = (self._partials, *block.gate)
+        projecting = (self._filtered, *block.project, self._trunk)
+        sizes = {"PIXELS": shape.after**2, "WIDE": shape.wide, "NARROW": shape.outputs, "RESIDUAL": shape.residual}
+        part_block = min(next_power_of_2(parts), 8192 // shape.hidden)
+        squeezed = {"HIDDEN": shape.hidden, "PARTS": parts, "PART_BLOCK": part_block}
+        if isinstance(tile, GatedTile):
+            arguments = (*gating, *projecting, self._slice_sums, self._counters)
+            constants = sizes | squeezed | {"ROWS": tile.rows, "OUTPUTS": tile.outputs, "DEPTH": tile.depth}
+            programs = count * cdiv(shape.wide, tile.depth)
             return [
-                Launch(kernels.expand_and_filter, batch * parts, arguments, constants, warps=4, stages=3),
-                Launch(
-                    kernels.open_gate, batch * cdiv(wide, 128), gate, {"PARTS": 128, "CHANNELS": 128, "HIDDEN": 64}, 8
-                ),
+                Launch(project_kernels.gate_and_project, programs, arguments, constants, tile.warps, 1, tile.registers)
             ]
+        open_gate = Launch(
+            project_kernels.open_gate,
+            self._batch * cdiv(shape.wide, _GATE_CHANNELS),
+            (*gating, self._gates, shape.wide),
+            squeezed | {"CHANNELS": _GATE_CHANNELS},
+            warps=8,
+        )
+        constants = sizes | tile.constants(self._target)
+        project = Launch(project_kernels.project, count, (self._gates, *projecting), constants, tile.warps, tile.stages)
+        return [open_gate, project]
 
-        def suits(channels: int) -> bool:
-            """It wastes few lanes, and can fill the GPU with strips that are not mostly overlap."""
-            return -wide % channels <= wide / 4 and batch * cdiv(wide, channels) * cdiv(after, 8) >= 2 * processors
-
-        ways = {}
-        likeliest = next((tile for tile in _FILTER_TILES if suits(tile[0])), _FILTER_TILES[-1])
-        for channels, pixels, filtered in dict.fromkeys((likeliest, *_FILTER_TILES)):
-            for waves in (1, 2, 4):
-                strips = max(cdiv(waves * processors, batch * cdiv(wide, channels)), cdiv(after**2, _MOST_STRIP_PIXELS))
-                rows = max(1, after // strips)
-                ways[channels, rows] = launches(channels, pixels, filtered, cdiv(after, cdiv(after, rows)))
-        name = f"filter {size} px, {narrow} to {wide}, {spatial.side} x {spatial.side} by {spatial.stride}"
-        return Step(name, list(ways.values()))
-
-    def project(self, block: Block, packed: _Packed, size: int) -> Step:
-        wide, narrow, pixels = block.excite.outputs, block.project.outputs, size**2
-        arguments = (self._filtered, self._gates, *packed.project, self._trunk, pixels, cdiv(wide, 8), cdiv(narrow, 8))
-
-        def programs(tile: Tile) -> int:
-            return int(self._batch * cdiv(pixels, tile.rows) * cdiv(8 * cdiv(narrow, 8), tile.outputs))
-
-        def cost(tile: Tile) -> float:
-            """What the busiest multiprocessor loads. A program's start counts as 4,096 values."""
-            loads = (tile.rows + tile.outputs) * cdiv(wide, tile.depth) * tile.depth + 4096
-            return float(cdiv(programs(tile), self._target.multiprocessors) * loads)
-
-        ways = [
-            [
-                Launch(
-                    kernels.project,
-                    programs(tile),
-                    (*arguments, int(block.residual)),
-                    tile.constants(self._target),
-                    tile.warps,
-                    tile.stages,
-                )
-            ]
-            for tile in sorted(_PROJECT_TILES, key=cost)[:4]
-        ]
-        return Step(f"project {size} px, {wide} to {narrow}", ways)
-
-    def pool(self, top: tuple[Buffer, Buffer], size: int, narrow: int, features: Buffer) -> Step:
-        width = features.shape[1]
-        arguments = (self._trunk, *top, features, size**2, cdiv(narrow, 8), width)
-        order = (64, 16) if self._batch * cdiv(width, 64) >= self._target.multiprocessors else (16, 64)
-        ways = [
-            [
-                Launch(
-                    kernels.pool,
-                    self._batch * cdiv(width, channels),
-                    arguments,
-                    {"PIXELS": 64, "CHANNELS": channels, "DEPTH": 64},
-                    4,
-                    3,
-                )
-            ]
-            for channels in order
-        ]
-        return Step(f"pool {size} px, {narrow} to {width}", ways)
+    def pool(self, top: tuple[Buffer, ...], last: Shape, features: Buffer, tile: PoolTile) -> list[Launch]:
+        width, (first, second) = features.shape[1], tiles.depth_pieces(last.outputs)
+        constants = {"COUNT": last.after**2, "NARROW": last.outputs, "FIRST": first, "SECOND": second, "WIDTH": width}
+        constants |= {"PIXELS": tile.pixels, "CHANNELS": tile.channels}
+        programs = cdiv(width, tile.channels) * tile.groups
+        return [Launch(top_kernels.pool, programs, (self._trunk, *top, features, self._batch), constants, warps=8)]
 
 
-def _pack(block: Block, expand: Dense) -> _Packed:
-    """A block with no expansion is handed one all the same, and does not read it."""
-    spatial = block.depthwise
+def _parts(shape: Shape, tile: FilterTile) -> int:
+    """The pieces in which one picture's squeeze is left."""
+    return int(cdiv(shape.wide, tile.channels) * cdiv(shape.after, tile.strip_rows))
+
+
+def _pack(block: Block, size: int, stem: Dense, first: bool) -> _Packed:
+    wide, spatial = block.excite.outputs, block.depthwise
+    if first:
+        source, expansion = filter_kernels.FROM_PIXELS, stem
+    elif block.expand:
+        source, expansion = filter_kernels.FROM_EXPANSION, block.expand
+    else:  # it is handed weights all the same, and does not use them
+        source, expansion = filter_kernels.FROM_TRUNK, Dense(np.zeros((1, wide)), np.zeros(wide))
+    shape = Shape.of(block, size, len(expansion.weights) if first or block.expand else 0)
+    taps = np.vstack([spatial.weights.reshape(-1, wide), spatial.biases])
     return _Packed(
-        expand=_pack_dense(expand),
-        taps=(_hold(spatial.weights, np.float32, 8), _hold(spatial.biases, np.float32, PADDING)),
-        squeeze=_hold(block.squeeze.weights, np.float16, PADDING, _SQUEEZED),
+        shape,
+        source.value,
+        filter=(
+            *_pack_expansion(expansion),
+            _hold(taps, np.float32, PADDING),
+            _hold(block.squeeze.weights.T, np.float16, shape.hidden, PADDING),
+            _hold(block.squeeze.biases, np.float32, shape.hidden),
+        ),
         gate=(
-            _hold(block.squeeze.biases, np.float32, _SQUEEZED),
-            _hold(block.excite.weights.T, np.float16, PADDING, _SQUEEZED),
+            _hold(block.excite.weights.T, np.float16, PADDING, shape.hidden),
             _hold(block.excite.biases, np.float32, PADDING),
         ),
-        project=_pack_dense(block.project),
+        project=_pack_dense(block.project, np.float16, 16),
     )
 
 
-def _pack_dense(layer: Dense, dtype: DTypeLike = np.float16) -> tuple[Buffer, Buffer]:
-    return _hold(layer.weights.T, dtype, PADDING, 16), _hold(layer.biases, np.float32, PADDING)
+def _pack_expansion(layer: Dense) -> tuple[Buffer, Buffer]:
+    return _pack_dense(layer, np.float16, sum(tiles.depth_pieces(len(layer.weights))))
+
+
+def _pack_dense(layer: Dense, dtype: DTypeLike, depth_multiple: int) -> tuple[Buffer, Buffer]:
+    return _hold(layer.weights.T, dtype, PADDING, depth_multiple), _hold(layer.biases, np.float32, PADDING)
 
 
 def _hold(array: NDArray[Any], dtype: DTypeLike, *multiples: int) -> Buffer:

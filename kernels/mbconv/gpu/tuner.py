@@ -1,31 +1,50 @@
-"""Times a schedule's steps on a GPU, to choose among their ways, or to show where the time goes."""
+"""Times a schedule's steps on a GPU, to choose among their tiles, or to show where the time goes."""
 
+import math
 import time
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from edge_infer.kernels.cuda.driver import CudaError, Gpu
-from edge_infer.kernels.cuda.program import Program
+from edge_infer.kernels.cuda.memory import DeviceArray, to_host
+from edge_infer.kernels.cuda.program import Kernels, Program
 from edge_infer.kernels.cuda.streams import Event, Graph, Stream
-from edge_infer.kernels.mbconv.gpu.planner import Schedule
+from edge_infer.kernels.mbconv.gpu.planner import Choices, Schedule, Step
 from edge_infer.kernels.plan import Launch, Plan
 
-_REPEATS, _TRIALS = 10, 5
-_CLEAR_GAIN = 0.97  # a way must beat the best so far by more than a timing's noise
+_REPEATS, _TRIALS = 10, 3
+_ROUNDING = 0.02  # of the features' length
+_CLEAR_GAIN = 0.98  # a tile must beat the best so far by more than a timing's noise
 
 
 class Stopwatch:
     """Runs launches by themselves, in the buffers of the whole backbone."""
 
-    def __init__(self, gpu: Gpu, schedule: Schedule) -> None:
-        self._stream, self._whole = Stream(gpu), Program(gpu, schedule.plan())
-        self._addresses = {buffer: array.address for buffer, array in self._whole.arrays.items()}
-        self._whole.enqueue(self._stream, {})
+    def __init__(self, gpu: Gpu, schedule: Schedule, pictures: NDArray[np.uint8]) -> None:
+        self.kernels = Kernels(gpu)
+        self._schedule, self._stream = schedule, Stream(gpu)
+        self._arrays = Program(gpu, schedule.plan(), [schedule.pixels], self.kernels).arrays
+        self._arrays[schedule.pixels] = DeviceArray.of(gpu, pictures)
+        self._addresses = {buffer: array.address for buffer, array in self._arrays.items()}
+        self._expected = self._features({})
+
+    def gives_the_same(self, choices: Choices) -> bool:
+        """Whether the whole backbone's features are those of the first tiles, but for rounding."""
+        errors = np.linalg.norm(self._features(choices) - self._expected, axis=1)
+        return bool((errors <= _ROUNDING * np.linalg.norm(self._expected, axis=1)).all())
+
+    def _features(self, choices: Choices) -> NDArray[np.float32]:
+        program = Program(self._stream.gpu, self._schedule.plan(choices), self._addresses, self.kernels)
+        program.enqueue(self._stream, self._addresses)
+        self._stream.synchronise()
+        return to_host(self._arrays[self._schedule.features])
 
     def time_ms(self, launches: list[Launch]) -> float:
         stream = self._stream
-        program = Program(stream.gpu, Plan(launches * _REPEATS, {}), self._addresses)
+        program = Program(stream.gpu, Plan(launches * _REPEATS, {}), self._addresses, self.kernels)
         graph, times_ms = Graph(stream, lambda: program.enqueue(stream, self._addresses)), []
         for _ in range(_TRIALS):
             start, end = Event(stream.gpu), Event(stream.gpu)
@@ -37,25 +56,38 @@ class Stopwatch:
         return min(times_ms)
 
 
-def tune(gpu: Gpu, schedule: Schedule, budget_s: float) -> dict[str, int]:
-    """By a step's name, its fastest way. The costliest steps come first, and no trial starts after the budget."""
-    deadline, stopwatch = time.monotonic() + budget_s, Stopwatch(gpu, schedule)
+def tune(gpu: Gpu, schedule: Schedule, pictures: NDArray[np.uint8], budget_s: float) -> Choices:
+    """Each step's fastest tiles that are right on `pictures`.
+
+    The costliest steps come first, and none is begun after the budget.
+    """
+    deadline, stopwatch = time.monotonic() + budget_s, Stopwatch(gpu, schedule, pictures)
     steps, counts = {step.name: step for step in schedule.steps}, Counter(step.name for step in schedule.steps)
-    best_ms = {name: stopwatch.time_ms(step.ways[0]) for name, step in steps.items() if time.monotonic() < deadline}
-    choices = {}
-    for name in sorted(best_ms, key=lambda name: -counts[name] * best_ms[name]):
-        for number, way in enumerate(steps[name].ways[1:], 1):
-            if time.monotonic() < deadline:
-                with suppress(CudaError):  # it needs more shared memory than this GPU has
-                    if (time_ms := stopwatch.time_ms(way)) < _CLEAR_GAIN * best_ms[name]:
-                        best_ms[name], choices[name] = time_ms, number
-    return choices
+    costs_ms = {name: counts[name] * stopwatch.time_ms(step.launches()) for name, step in steps.items()}
+    costliest = sorted(steps, key=lambda name: -costs_ms[name])
+    return {name: _tune_step(stopwatch, steps[name]) for name in costliest if time.monotonic() < deadline}
 
 
-def kernel_times_ms(gpu: Gpu, schedule: Schedule, choices: Mapping[str, int]) -> dict[str, float]:
+def _tune_step(stopwatch: Stopwatch, step: Step) -> Sequence[int]:
+    """One half at a time. Each is timed with the other, since their launches overlap."""
+    best, best_ms = [0] * len(step.options), math.inf
+    for half, options in enumerate(step.options):
+        choices = [[*best[:half], number, *best[half + 1 :]] for number in range(len(options))]
+        stopwatch.kernels.compile_ahead([launch for choice in choices for launch in step.launches(choice)])
+        for choice in choices:
+            try:
+                time_ms = stopwatch.time_ms(step.launches(choice))
+            except CudaError:  # it needs more shared memory than this GPU has
+                continue
+            if time_ms < _CLEAR_GAIN * best_ms and (not any(choice) or stopwatch.gives_the_same({step.name: choice})):
+                best, best_ms = choice, time_ms
+    return best
+
+
+def kernel_times_ms(gpu: Gpu, schedule: Schedule, pictures: NDArray[np.uint8], choices: Choices) -> dict[str, float]:
     """Each launch by itself, in order."""
-    stopwatch = Stopwatch(gpu, schedule)
-    launches = [(step.name, launch) for step in schedule.steps for launch in step.ways[choices.get(step.name, 0)]]
+    stopwatch = Stopwatch(gpu, schedule, pictures)
+    launches = [(step.name, launch) for step in schedule.steps for launch in step.launches(choices.get(step.name))]
     return {
         f"{number}. {launch.kernel.__name__} ({name})": stopwatch.time_ms([launch])
         for number, (name, launch) in enumerate(launches, 1)
