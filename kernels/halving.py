@@ -32,4 +32,6 @@ def halve(
     (top, left), (rows, columns), (height, width) = corner, factors, target.shape
     if min(corner) < 0 or top + rows * height > picture.shape[0] or left + columns * width > picture.shape[1]:
         raise ValueError(f"{target.shape} times {factors} from {corner} does not lie within {picture.shape}")
-    _compiled(np.ascontiguousarray(picture), top, left, rows, columns, target)
+    source = np.ascontiguousarray(picture).view()
+    source.flags.writeable = False  # as some frames are. Each kind would be compiled by itself, in mid-stream.
+    _compiled(source, top, left, rows, columns, target)
