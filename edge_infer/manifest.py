@@ -14,7 +14,6 @@ from edge_infer.scorers.mahalanobis import VARIANTS
 from edge_infer.xray import preprocess as film_preprocess
 
 FORMAT_VERSION = 2
-LEAST_ODDS = 2.0
 MANIFEST = "manifest.json"
 _PREPROCESSING = {"views": preprocess.METHOD, "xray": film_preprocess.METHOD}  # by task
 
@@ -33,7 +32,7 @@ class Scorer:
     layers: list[str] = field(default_factory=lambda: ["features"])  # the graph's outputs that it reads
     thresholds: dict[str, float] = field(default_factory=dict)  # of the views that have their own
     floor: float = 0.0  # where scores are measured from. Relative scores reach below 0.
-    least_odds: float = LEAST_ODDS  # a frame is unsure unless its nearest view is this many times as likely as the next
+    least_odds: float = 2.0  # a frame is unsure unless its nearest view is this many times as likely as the next
     borderline: float = 2.0  # steadying carries an odd frame up to this many times the threshold
 
     def threshold_of(self, view: str) -> float:
