@@ -9,14 +9,15 @@ from edge_infer.kernels.numba_cache import cached_kernel
 
 
 def _halve(source: NDArray[np.uint8], top: int, left: int, rows: int, columns: int, target: NDArray[np.uint8]) -> None:
+    one, two = np.uint16(1), np.uint16(2)  # they round, and widen the sums even with the compiler turned off
     for y in range(len(target)):
         upper, lower, means = source[top + rows * y, left:], source[top + rows * y + rows - 1, left:], target[y]
         if columns == 2:
             for x in range(len(means)):
-                means[x] = np.uint16(upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) >> 2
+                means[x] = np.uint16(two + upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]) >> 2
         else:
             for x in range(len(means)):
-                means[x] = np.uint16(upper[x] + lower[x] + 1) >> 1
+                means[x] = np.uint16(one + upper[x] + lower[x]) >> 1
 
 
 _compiled = cached_kernel(_halve, [Path(__file__)])

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.gpu.cases import PARTS
+from benchmarks.gpu.cases import DEADLINE_VARIABLE, PARTS
 
 ROOT = Path(__file__).parents[2]
 _MEMORY_FOR_A_WORKER = 3 * 2**30
@@ -42,7 +42,12 @@ def run(arguments: list[str], folder: Path, deadline: float) -> tuple[str, str |
     # Files, since a pipe would stay open for as long as any of its children lives.
     with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(
-            [sys.executable, "-u", *arguments], cwd=folder, stdout=printed, stderr=errors, start_new_session=True
+            [sys.executable, "-u", *arguments],
+            cwd=folder,
+            env=os.environ | {DEADLINE_VARIABLE: str(deadline)},
+            stdout=printed,
+            stderr=errors,
+            start_new_session=True,
         )
         try:
             status = process.wait(left_s)

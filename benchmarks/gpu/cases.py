@@ -1,5 +1,6 @@
 """The cases, by name, and the parts that they make up. A part is one command, and one file of results."""
 
+DEADLINE_VARIABLE = "GPU_BENCHMARK_DEADLINE"  # tells a case when it will be stopped, in seconds since 1970
 # The backbone, at 224 px, and the batch size.
 BACKBONES = {f"backbone-{name}-batch{batch}": (name, batch) for name, batch in (("b3", 1), ("b7", 64), ("b0", 1))}
 # The head, the type of its weights and features, and the batch size.

@@ -1,7 +1,10 @@
 """Times ours against its peers. Ours is recorded first, and again beside each peer as soon as that one is ready."""
 
 import json
+import os
+import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,10 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.gpu.cases import DEADLINE_VARIABLE
 from benchmarks.gpu.turns import alone_on_the_gpu, alone_on_the_machine, preparing
 from edge_infer.errors import BackendError
 
 ROUNDS = 8
+_FINAL_S = 45  # kept for the final timing
+_MAY_BE_ABSENT = ("tensorrt", "onnxruntime-cuda")
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, which torch would take for a failed trial."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,25 @@ def race(entrants: Mapping[str, Entrant], rounds: int) -> dict:
     return result
 
 
+def _load_in_time(load: Callable[[], Entrant]) -> Entrant:
+    """Gives up before the deadline, so that this case and those beside it still get their final timing."""
+
+    def give_up(*_: object) -> None:
+        raise _OutOfTime
+
+    if DEADLINE_VARIABLE not in os.environ:
+        return load()
+    if (left_s := float(os.environ[DEADLINE_VARIABLE]) - _FINAL_S - time.time()) <= 0:
+        give_up()
+    earlier = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, left_s)
+    try:
+        return load()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
 def run_contest(
     name: str,
     ours: Entrant,
@@ -55,7 +84,7 @@ def run_contest(
     facts: dict,
     at_the_end: Callable[[], dict] = dict,
 ) -> None:
-    """`peers` come quickest to load first, and one that is not installed raises BackendError.
+    """`peers` come quickest to load first.
 
     A result that lists `peers_not_timed` has its ratio against a weaker peer than it might have.
     """
@@ -73,12 +102,15 @@ def run_contest(
             with alone_on_the_gpu():
                 measure(1, final=False)
             try:
-                entrants[label] = load()
-            except BackendError as refusal:
-                absent[label] = str(refusal)
+                entrants[label] = _load_in_time(load)
+            except _OutOfTime:
+                failures[label] = "out of time"
             except Exception as failure:  # the other peers are still worth timing
-                failures[label] = type(failure).__name__
-                traceback.print_exc()
+                if isinstance(failure, BackendError) and label in _MAY_BE_ABSENT:
+                    absent[label] = str(failure)
+                else:
+                    failures[label] = type(failure).__name__
+                    traceback.print_exc()
         with alone_on_the_gpu():
             measure(1, final=False)
     with alone_on_the_machine():

@@ -1,5 +1,6 @@
 """Counts the pictures on which a starter model decides otherwise on the GPU than in float32 on the CPU."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,6 +9,10 @@ import cv2
 from benchmarks.gpu.contest import record
 from benchmarks.gpu.turns import preparing
 from edge_infer import FrameResult, ViewClassifier, XrayClassifier, XrayResult
+from edge_infer.xray.enroll import enroll
+
+BACKEND = "cuda"
+_CLASSES, _SHOTS = 3, 5
 
 
 def decision(result: FrameResult | XrayResult) -> str | None:
@@ -15,13 +20,26 @@ def decision(result: FrameResult | XrayResult) -> str | None:
     return result.reason or (result.view if isinstance(result, FrameResult) else result.label)
 
 
+def enrol_first(films: list[Path]) -> Path:
+    """The classes are arbitrary, so votes are close, and rounding has the best chance to turn one."""
+    for number, film in enumerate(films[: _CLASSES * _SHOTS]):
+        folder = Path("support", f"class {number % _CLASSES}")
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(film, folder / f"{number}.png")
+    enroll("support", "enrolled")
+    return Path("enrolled")
+
+
 def main(name: str, pictures: Path) -> None:
     task = name.removeprefix("decisions-")
-    kind = {"views": ViewClassifier, "xray": XrayClassifier}[task]
-    images = [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in sorted((pictures / task).rglob("*.png"))]
-    if not images:
-        sys.exit(f"there is no PNG file in the folder {task} of --pictures")
-    with kind.load(backend="cuda") as gpu, kind.load(backend="onnxruntime", threads=2) as cpu:
+    paths = sorted((pictures / task).rglob("*.png"))
+    kind, model = ViewClassifier, None
+    if task == "xray" and paths:
+        kind, model, paths = XrayClassifier, enrol_first(paths), paths[_CLASSES * _SHOTS :]
+    if not paths:
+        sys.exit(f"there are too few PNG files in the folder {task} of --pictures")
+    images = [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in paths]
+    with kind.load(model, BACKEND) as gpu, kind.load(model, "onnxruntime", threads=2) as cpu:
         pairs = [(gpu.predict(image), cpu.predict(image)) for image in images]
     result = {
         "pictures": len(pairs),

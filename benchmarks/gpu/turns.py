@@ -1,10 +1,11 @@
-"""Lets cases compile side by side, and still time everything with the GPU to themselves. The locks are files."""
+"""Lets cases compile side by side, and still time everything with the GPU to themselves, even across commands."""
 
 import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
-from pathlib import Path
+
+from edge_infer.cache import cache_folder
 
 _held: set[str] = set()
 
@@ -14,7 +15,8 @@ def _locked(name: str, kind: int) -> Iterator[None]:
     if name in _held:  # one of torch's trials can start another
         yield
         return
-    with Path(name).open("w") as file:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with (cache_folder() / name).open("w") as file:
         fcntl.flock(file, kind)
         _held.add(name)
         try:

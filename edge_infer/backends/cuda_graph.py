@@ -112,7 +112,7 @@ class CudaGraphBackend(Backend):
         self._streams = [Stream(gpu) for _ in range(self.stream_count)]
         self._replays: dict[tuple[Stream, int], _BatchReplay] = {}
         self._scan_replay: _ScanReplay | None = None
-        self._prepares_scans = not head_inside  # it is inside where our kernels cannot run
+        self.prepares_scans = not head_inside  # it is inside where our kernels cannot run
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -165,7 +165,7 @@ class CudaGraphBackend(Backend):
 
     def _capture_scan(self) -> _ScanReplay | None:
         """None where the GPU cannot be trusted to prepare a scan as the host would."""
-        if not self._prepares_scans:
+        if not self.prepares_scans:
             return None
         replay = _ScanReplay(self._replay(self._streams[0], 1).bound, self._record)
         probe = self._network.probes[0]
@@ -176,7 +176,7 @@ class CudaGraphBackend(Backend):
             self._scan_replay = replay
         else:
             _log.warning("This GPU prepares a probe in another way than the CPU does, so the CPU will prepare frames.")
-            self._prepares_scans = False
+            self.prepares_scans = False
         return self._scan_replay
 
     def _replay(self, stream: Stream, batch: int) -> _BatchReplay:

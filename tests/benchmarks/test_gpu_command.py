@@ -14,8 +14,9 @@ import pytest
 import torch
 
 from benchmarks.gpu import backbone as backbone_case
+from benchmarks.gpu import contest, decisions
 from benchmarks.gpu.__main__ import ROOT, choose, read_case, run, run_together, stage
-from benchmarks.gpu.cases import PARTS
+from benchmarks.gpu.cases import DEADLINE_VARIABLE, PARTS
 from benchmarks.gpu.contest import Entrant, race, run_contest
 from benchmarks.gpu.heads import TOLERANCE, error_of
 from benchmarks.gpu.peers import PROBLEMS
@@ -27,6 +28,7 @@ from edge_infer.kernels.mbconv import reference
 from edge_infer.synthetic import draw_probes
 from tests.backbones import error as relative_error
 from tests.backbones import hard_pictures, small_backbone
+from tests.films import write_films
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -64,15 +66,37 @@ def test_ours_is_recorded_first_and_a_ratio_names_the_peers_that_it_lacks(tmp_pa
             raise result
         return result
 
-    results = {"slow": entrant(9), "absent": BackendError("not here"), "broken": KeyError(), "fast": entrant(3)}
+    results = {"slow": entrant(9), "tensorrt": BackendError("not here"), "broken": BackendError(), "fast": entrant(3)}
     peers = {label: partial(load, result) for label, result in results.items()}
-    with pytest.raises(SystemExit, match="'broken': 'KeyError'"):
+    with pytest.raises(SystemExit, match="'broken': 'BackendError'"):
         run_contest("case", entrant(1), peers, 0.01, {"kernels_ms": {"1. pool": 0.1}})
     first, second, last = seen[0], seen[1], read_case("case", tmp_path, None)
     assert (first["ours_ms"], first["best_peer_ms"], first["kernels_ms"]) == (1, None, {"1. pool": 0.1})
-    assert (second["ratio"], second["final"], second["peers_not_timed"]) == (9, False, ["absent", "broken", "fast"])
+    assert (second["ratio"], second["final"], second["peers_not_timed"]) == (9, False, ["tensorrt", "broken", "fast"])
     assert (last["ratio"], last["final"], last["peers_not_timed"]) == (3, True, ["broken"])
-    assert last["absent"] == {"absent": "not here"}
+    assert last["absent"] == {"tensorrt": "not here"}
+
+
+def test_a_peer_that_is_too_slow_to_load_leaves_time_for_the_final_timing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(DEADLINE_VARIABLE, str(time.time() + contest._FINAL_S + 1))
+    peers = {"quick": partial(entrant, 9), "slow": partial(time.sleep, 99), "later": partial(entrant, 3)}
+    with pytest.raises(SystemExit, match="'slow': 'out of time'"):
+        run_contest("case", entrant(1), peers, 0.01, {})
+    case = read_case("case", tmp_path, None)
+    assert (case["ratio"], case["final"], case["peers_not_timed"]) == (9, True, ["slow", "later"])
+
+
+@pytest.mark.parametrize(("task", "compared"), [("views", 17), ("xray", 2)])
+def test_decisions_are_compared_for_both_starters(task, compared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(decisions, "BACKEND", "native")
+    monkeypatch.setattr("edge_infer.xray.enroll._check_gate", lambda *_: [])  # it can tell that the films are drawn
+    write_films(tmp_path / task, "clear", range(17))
+    decisions.main(f"decisions-{task}", tmp_path)
+    case = read_case(f"decisions-{task}", tmp_path, None)
+    assert case["pictures"] == compared
+    assert 0 < case["worst_score_error"] < 0.05
 
 
 @pytest.mark.parametrize("error", [0.02, float("nan")])

@@ -183,6 +183,7 @@ def test_compute_sanitizer_is_clean(gpu, tool):
     if not (sanitizer := shutil.which("compute-sanitizer")):
         pytest.skip("compute-sanitizer is not installed")
     tests = [sys.executable, "-m", "pytest", "-q", "--confcutdir=tests/gpu", __file__, "-k", "every_kind and real"]
-    command = [sanitizer, "--tool", tool, "--error-exitcode", "9", *tests]
+    # cuda-bindings asks the driver for functions that it may lack, and our own calls are all checked.
+    command = [sanitizer, "--tool", tool, "--error-exitcode", "9", "--report-api-errors", "no", *tests]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-3000:]

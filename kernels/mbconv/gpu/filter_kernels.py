@@ -49,13 +49,13 @@ def _filter_runs(
     sums = (factors[SIDE * SIDE],) * RUN
     for down in tl.static_range(SIDE):
         in_map = wanted & (top + down >= 0) & (top + down < SIZE)
-        inputs = ()
+        inputs: tl.tuple = ()
         for across in tl.static_range((RUN - 1) * STRIDE + SIDE):
             present = in_map
             if across < BEFORE or LAST_LEFT + across >= SIZE:
                 present = in_map & (left + across >= 0) & (left + across < SIZE)
             inputs += (tl.load(corners + (down * SIZE + across) * PITCH, present, 0.0).to(tl.float32),)
-        added = ()
+        added: tl.tuple = ()
         for place in tl.static_range(RUN):
             total = sums[place]
             for across in tl.static_range(SIDE):
@@ -118,7 +118,7 @@ def expand_and_filter(
     scratch += tl.program_id(0).to(tl.int64) * scratch_pixels * CHANNELS + tl.arange(0, CHANNELS)[None, :]
 
     expansion = load_expansion(weights, biases, channels, FIRST, SECOND)
-    factors = ()
+    factors: tl.tuple = ()
     for tap in tl.static_range(SIDE * SIDE + 1):  # the last is the bias
         factors += (tl.load(tl.broadcast_to(taps + tap * PADDED + channels[None, :], (RUNS, CHANNELS))),)
     squeezing = tl.load(squeeze + hidden[:, None] * PADDED + channels[None, :])

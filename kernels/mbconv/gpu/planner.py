@@ -88,8 +88,8 @@ class GpuBackbone:
             classify = Launch(top_kernels.classify, programs, arguments, {"OUTPUTS": 8, "DEPTH": 512}, warps=4)
             steps.append(Step("classify", (), lambda: [classify]))
         if self._centre:
-            arguments = (features, self._centre, backbone.width, backbone.length)
-            centre = Launch(top_kernels.centre, batch, arguments, {"WIDTH": next_power_of_2(backbone.width)}, warps=4)
+            centring = (features, self._centre, backbone.width, backbone.length)
+            centre = Launch(top_kernels.centre, batch, centring, {"WIDTH": next_power_of_2(backbone.width)}, warps=4)
             steps.append(Step("centre", (), lambda: [centre]))
         return Schedule(planner.pixels, features, steps)
 

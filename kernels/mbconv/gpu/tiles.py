@@ -133,7 +133,12 @@ _FILTER_AIMS_FOR_MANY = (
 
 def filter_tiles(shape: Shape, batch: int, target: Target) -> list[FilterTile]:
     aims = _FILTER_AIMS_FOR_FEW if batch <= _FEW_PICTURES else _FILTER_AIMS_FOR_MANY
-    return list(dict.fromkeys(_filter_tile(shape, batch, target, aim) for aim in aims))
+    tiles = dict.fromkeys(_filter_tile(shape, batch, target, aim) for aim in aims)
+
+    def leaves_much_idle(tile: FilterTile) -> bool:
+        return bool(cdiv(shape.wide, tile.channels) * tile.groups < target.multiprocessors * 2 / 3)
+
+    return sorted(tiles, key=leaves_much_idle)
 
 
 def _filter_tile(shape: Shape, batch: int, target: Target, aim: _FilterAim) -> FilterTile:
@@ -171,7 +176,8 @@ def project_tiles(shape: Shape, batch: int, target: Target) -> list[GatedTile | 
 
     def pipelined_cost(tile: Tile) -> float:
         """What the busiest multiprocessor loads. A program's start counts as 4,096 values."""
-        return waves(tile, 1) * ((tile.rows + tile.outputs) * cdiv(shape.wide, tile.depth) * tile.depth + 4096)
+        loads = (tile.rows + tile.outputs) * cdiv(shape.wide, tile.depth) * tile.depth
+        return float(waves(tile, 1) * (loads + 4096))
 
     def gated_cost(tile: GatedTile) -> float:
         slices = cdiv(shape.wide, tile.depth)
