@@ -11,7 +11,7 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)  # the interpreter r
 def await_inputs(OVERLAP: tl.constexpr) -> None:
     """Wait for the launch before this one, and let the next one start. Until then, a kernel may only read weights.
 
-    This is programmatic dependent launch. The compiler sets a kernel's `OVERLAP` where the GPU has it.
+    This is programmatic dependent launch. `OVERLAP` is set where a launch asks for it and the GPU has it.
     """
     if OVERLAP:
         cuda.gdc_wait()

@@ -3,7 +3,7 @@
 Making a plan needs no GPU. The device layer runs it, and so can Triton's interpreter.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,18 +50,23 @@ class Launch:
     warps: int
     stages: int = 1
     registers: int = 255  # the most for a thread
+    overlaps: bool = False  # with the launch before it, if the GPU can. The kernel must call `await_inputs`.
 
     @property
     def variant(self) -> object:
         """Equal for launches that run the same machine code."""
         kinds = tuple((a.dtype, a.aligned) if isinstance(a, Buffer) else type(a) for a in self.arguments)
-        return self.kernel.fn, kinds, tuple(self.constants.items()), self.warps, self.stages, self.registers
+        settings = (self.warps, self.stages, self.registers, self.overlaps)
+        return self.kernel.fn, kinds, tuple(self.constants.items()), settings
 
 
 @dataclass(frozen=True)
 class Plan:
     launches: list[Launch]
     outputs: dict[str, Buffer]
+
+    def overlapping(self, overlap: bool) -> "Plan":
+        return Plan([replace(launch, overlaps=overlap) for launch in self.launches], self.outputs)
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -127,6 +127,7 @@ def main(name: str) -> None:
         ours = case.enter("ours", backend)
         kernels_ms = {launch: round(time_ms, 5) for launch, time_ms in backend.kernel_times_ms(case.batch).items()}
     facts = {"load_s": round(load_s, 1), "prepared_on_gpu": backend.prepares_scans and case.batch == 1}
+    facts["launches_overlap"] = backend.overlaps(backend.graph_size(case.batch))
     facts |= {"kernels_ms": kernels_ms, "versions": {"torch": torch.__version__}}
     peers = {label: partial(case.enter_peer, label, load) for label, load in load_peers(case.half).items()}
     run_contest(name, ours, peers, TOLERANCE, facts, case.time_paced)

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,28 +51,36 @@ class CudaBackend(CudaGraphBackend):
         """Find the fastest tiles for this GPU and batch size, unless they are cached. Later loads use them."""
         from edge_infer.kernels.mbconv.gpu.tuner import tune
 
-        if self._choices(batch := self.graph_size(batch)) is None:
-            _log.info(f"Tuning the GPU kernels for a batch of {batch}, for up to {budget_s:g} s.")
-            with self._lock, gpu_errors():
-                schedule = self._backbone.schedule(batch, self._gpu.target)
-                choices = tune(self._gpu, schedule, self._probes(batch), budget_s)
-                self._forget_graphs()
-            cache.store(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json", json.dumps(choices).encode())
+        if self._stored_choices(batch := self.graph_size(batch)):
+            return
+        _log.info(f"Tuning the GPU kernels for a batch of {batch}, for about {budget_s:g} s.")
+        with self._lock, gpu_errors():
+            schedule = self._backbone.schedule(batch, self._gpu.target)
+            choices = json.dumps(asdict(tune(self._gpu, schedule, self._probes(batch), budget_s)))
+            cache.store(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json", choices.encode())
+            self._forget_graphs()
 
     def kernel_times_ms(self, batch: int = 1) -> dict[str, float]:
         from edge_infer.kernels.mbconv.gpu.tuner import kernel_times_ms
 
         schedule = self._backbone.schedule(batch := self.graph_size(batch), self._gpu.target)
         with self._lock, gpu_errors():
-            return kernel_times_ms(self._gpu, schedule, self._probes(batch), self._choices(batch) or {})
+            return kernel_times_ms(self._gpu, schedule, self._probes(batch), self._choices(batch))
 
     def _probes(self, batch: int) -> Picture:
         probes = self._network.probes
         return probes[np.arange(batch) % len(probes)]
 
-    def _choices(self, batch: int) -> "Choices | None":
-        stored = cache.fetch(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json")
-        return dict(json.loads(stored)) if stored else None
+    def _stored_choices(self, batch: int) -> bytes | None:
+        return cache.fetch(cache.cache_folder() / "tiles", f"{self._key}-{batch}", ".json")
+
+    def _choices(self, batch: int) -> "Choices":
+        from edge_infer.kernels.mbconv.gpu.planner import Choices
+
+        return Choices(**json.loads(self._stored_choices(batch) or "{}"))
+
+    def overlaps(self, batch: int) -> bool:
+        return self._choices(batch).overlap
 
     def _bind_backbone(
         self, stream: Stream, pixels: DeviceArray, results: dict[str, DeviceArray]

@@ -36,6 +36,7 @@ class _Bound:
     pixels: DeviceArray
     enqueue: Callable[[], None]  # from `pixels` to `results`
     results: Outputs  # in pinned memory
+    overlaps: bool
 
 
 class _BatchReplay:
@@ -68,7 +69,7 @@ class _ScanReplay:
 
     def __init__(self, bound: _Bound, record: Callable[[Stream, Callable[[], None]], Graph]) -> None:
         self._bound = bound
-        self._preparation = preparation = GpuPreparation(bound.pixels)
+        self._preparation = preparation = GpuPreparation(bound.pixels, bound.overlaps)
 
         def enqueue() -> None:
             preparation.enqueue(bound.stream)
@@ -123,6 +124,10 @@ class CudaGraphBackend(Backend):
 
         It must not refer to `self`: a cycle would keep GPU memory until the garbage collector runs.
         """
+
+    def overlaps(self, batch: int) -> bool:
+        """Whether our launches overlap in the graph of this size. They do only where that has been tried."""
+        return False
 
     def _record(self, stream: Stream, enqueue: Callable[[], None]) -> Graph:
         return Graph(stream, enqueue)
@@ -187,7 +192,7 @@ class CudaGraphBackend(Backend):
         return self._replays[stream, batch]
 
     def _bind(self, stream: Stream, batch: int) -> _Bound:
-        gpu, head = stream.gpu, self._network.head
+        gpu, head, overlaps = stream.gpu, self._network.head, self.overlaps(batch)
         pixels = DeviceArray(gpu, (batch, 1, *self._network.probes.shape[1:]), np.uint8)
         results = {name: pinned_array(gpu, (batch, width), np.float32) for name, width in head.outputs.items()}
         if self._head_inside:
@@ -195,7 +200,7 @@ class CudaGraphBackend(Backend):
             steps = [self._bind_backbone(stream, pixels, to_copy)]
         else:
             features = Buffer((batch, head.width))
-            plan = head.plan(features, gpu.target)
+            plan = head.plan(features, gpu.target).overlapping(overlaps)
             # The head stores its results straight into pinned memory, but the features must stay on the GPU.
             pinned = {plan.outputs[name]: array.ctypes.data for name, array in results.items()}
             pinned.pop(features, None)
@@ -210,4 +215,4 @@ class CudaGraphBackend(Backend):
             for name, array in to_copy.items():
                 stream.copy(results[name].ctypes.data, array.address, array.size_bytes)
 
-        return _Bound(stream, pixels, enqueue, results)
+        return _Bound(stream, pixels, enqueue, results, overlaps)

@@ -13,7 +13,7 @@ from edge_infer.scan_area import ScanArea
 class GpuPreparation:
     """Does as `prepare_area` does, into `pixels` (1, 1, size, size). It holds one scan at a time. Needs Triton."""
 
-    def __init__(self, pixels: DeviceArray) -> None:
+    def __init__(self, pixels: DeviceArray, overlap: bool) -> None:
         from edge_infer.kernels.prepare import plan
 
         self._size_px = size_px = pixels.shape[-1]
@@ -21,7 +21,7 @@ class GpuPreparation:
         self._shared = {name: pinned_array(pixels.gpu, buffer.shape, buffer.dtype) for name, buffer in shared.items()}
         self._addresses = {shared[name]: array.ctypes.data for name, array in self._shared.items()}
         self._addresses[launches.outputs["pixels"]] = pixels.address
-        self._program = Program(pixels.gpu, launches, self._addresses)
+        self._program = Program(pixels.gpu, launches.overlapping(overlap), self._addresses)
         self._shared["shape"][:] = 1
         self._area: ScanArea | None = None
 

@@ -27,7 +27,8 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
     from triton.compiler import ASTSource
 
     name = launch.kernel.__name__
-    constants = launch.constants | ({"OVERLAP": target.overlaps} if "OVERLAP" in launch.kernel.arg_names else {})
+    overlaps = launch.overlaps and target.overlaps
+    constants = launch.constants | ({"OVERLAP": overlaps} if "OVERLAP" in launch.kernel.arg_names else {})
     kinds = [*map(_kind, launch.arguments), *["constexpr"] * len(constants)]
     aligned = [at for at, value in enumerate(launch.arguments) if isinstance(value, Buffer) and value.aligned]
     source = ASTSource(
@@ -51,7 +52,6 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
         raise CudaError(f"{name} was compiled to use Triton's own scratch memory; turn its instrumentation off")
     (declared,) = re.findall(r"\.entry \w+\(([^)]*)\)", assembly := compiled.asm["ptx"])
     threads, parameters = 32 * facts.num_warps, declared.count(".param ")
-    overlaps = bool(constants.get("OVERLAP"))
     return Binary(facts.name, compiled.asm["cubin"], threads, facts.shared, parameters, assembly, overlaps)
 
 

@@ -58,7 +58,7 @@ class SimulatedDriver:
             dtypes = [getattr(argument, "dtype", None) for argument in launch.arguments]
             self._launches.append((launch.kernel, launch.constants, dtypes))
             number = str(len(self._launches) - 1).encode()
-        overlaps = target.overlaps and "OVERLAP" in launch.kernel.arg_names
+        overlaps = target.overlaps and launch.overlaps
         return Binary(launch.kernel.__name__, number, 32 * launch.warps, 0, len(launch.arguments) + 2, "", overlaps)
 
     def enqueue(self, stream, work):

@@ -31,6 +31,7 @@ from tests.heads import subspace_weights
 pytest.importorskip("triton")
 from edge_infer.kernels.linear import Tile
 from edge_infer.kernels.mbconv.gpu import planner, tiles, tuner
+from edge_infer.kernels.mbconv.gpu.planner import Choices
 from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile
 
 ROUNDING = 0.003  # a few of float16's 0.0005
@@ -38,9 +39,9 @@ ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
 ONLY_REAL = pytest.mark.parametrize("gpu", [pytest.param("real", marks=pytest.mark.hardware)], indirect=True)
 
 
-def run(gpu, schedule, pictures, choices=None):
+def run(gpu, schedule, pictures):
     pixels, stream = DeviceArray.of(gpu, pictures), Stream(gpu)
-    program = Program(gpu, schedule.plan(choices), [schedule.pixels])
+    program = Program(gpu, schedule.plan(), [schedule.pixels])
     program.enqueue(stream, {schedule.pixels: pixels.address})
     stream.synchronise()
     return to_host(program.arrays[schedule.features])
@@ -72,7 +73,7 @@ def test_every_kind_of_tile_twice_over(gpu, filter_tile, project_tile, monkeypat
     monkeypatch.setattr(tiles, "project_tiles", lambda *_: [project_tile])
     backbone, pictures = small_backbone(9, ((1, 3, 1, 66), (2, 5, 1, 66)), stem=8, width=9), hard_pictures(9)
     schedule = planner.GpuBackbone(backbone).schedule(2, gpu.target)
-    program, stream = Program(gpu, schedule.plan(), [schedule.pixels]), Stream(gpu)
+    program, stream = Program(gpu, schedule.plan(Choices(overlap=True)), [schedule.pixels]), Stream(gpu)
     for pair in (pictures[:2], pictures[2:4]):
         pixels = DeviceArray.of(gpu, pair)
         program.enqueue(stream, {schedule.pixels: pixels.address})
@@ -90,7 +91,9 @@ def network(monkeypatch):
     return Network(b"", head, probes, outputs["distances"].min(axis=1).tolist(), probe_votes=outputs["soft"].tolist())
 
 
-def test_the_backend_runs_backbone_and_head(gpu, network):
+@pytest.mark.parametrize("overlap", [False, True])
+def test_the_backend_runs_backbone_and_head(gpu, network, overlap, monkeypatch):
+    monkeypatch.setattr(cuda.CudaBackend, "_choices", lambda *_: Choices(overlap=overlap))
     backend, pictures = load_backend(network, "cuda"), hard_pictures(8)[3:4]
     expected = network.head.reference(reference.features(backend._backbone.backbone, pictures))
     found = backend.infer(pictures)
@@ -117,18 +120,38 @@ def test_a_frame_is_one_launch_and_everything_is_freed(gpu, simulated, network):
 @ONLY_SIMULATED
 def test_tuning_keeps_the_fastest_way_within_its_budget_and_is_cached(gpu, network, monkeypatch):
     trials = []
-    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run: trials.append(run) or 2.0 ** -run[0].programs)
+    monkeypatch.setattr(
+        tuner.Stopwatch, "time_ms", lambda _, run, overlap: trials.append(run) or 2.0 ** -run[0].programs
+    )
     backend = cuda.CudaBackend(network, 1)
     schedule = backend._backbone.schedule(1, gpu.target)
-    assert tuner.tune(gpu, schedule, network.probes, budget_s=0) == {}
+    assert tuner.tune(gpu, schedule, network.probes, budget_s=0) == Choices()
     backend.tune()
     block = schedule.steps[0]
     programs = [block.launches([number, 0])[0].programs for number in range(len(block.options[0]))]
-    chosen = cuda.CudaBackend(network, 1)._choices(1)
+    chosen = cuda.CudaBackend(network, 1)._choices(1).tiles
     assert block.launches(chosen[block.name])[0].programs == max(programs) > programs[0]
     trials.clear()
     load_backend(network, "cuda").tune()
     assert (trials, len(list(cache.cache_folder().rglob("*.json")))) == ([], 1)
+
+
+@ONLY_SIMULATED
+@pytest.mark.parametrize(
+    ("overlapped_ms", "right", "chosen"), [(0.5, True, True), (0.5, False, False), (1, True, False)]
+)
+def test_launches_overlap_only_where_that_is_right_and_faster(
+    gpu, simulated, network, overlapped_ms, right, chosen, monkeypatch
+):
+    monkeypatch.setattr(gpu, "target", replace(gpu.target, overlaps=True))
+    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run, overlap: overlapped_ms if overlap else 1)
+    monkeypatch.setattr(tuner.Stopwatch, "gives_the_same", lambda *_: right)
+    backend = load_backend(network, "cuda")
+    assert not simulated.calls["cuLaunchKernelEx"]
+    backend.tune(budget_s=0)
+    simulated.calls.clear()
+    backend.infer(network.probes)
+    assert (bool(simulated.calls["cuLaunchKernelEx"]), bool(simulated.calls["cuLaunchKernel"])) == (chosen, not chosen)
 
 
 @ONLY_SIMULATED
@@ -141,9 +164,9 @@ def test_a_faster_tile_that_is_wrong_is_not_chosen(gpu, monkeypatch):
         (launch,) = build(tile)
         return [replace(launch, constants=launch.constants | {"COUNT": 1})] if tile is wrong else [launch]
 
-    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run: run[-1].constants.get("CHANNELS", 1))
+    monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run, overlap: run[-1].constants.get("CHANNELS", 1))
     schedule.steps[-1] = planner.Step("pool", ([tiles.PoolTile(32, 1, 16), slower, wrong],), spoilt)
-    assert tuner.tune(gpu, schedule, hard_pictures(4)[:1], budget_s=60)["pool"] == [1]
+    assert tuner.tune(gpu, schedule, hard_pictures(4)[:1], budget_s=60).tiles["pool"] == [1]
 
 
 def test_a_launch_is_timed(gpu, monkeypatch):
@@ -151,7 +174,7 @@ def test_a_launch_is_timed(gpu, monkeypatch):
         monkeypatch.setattr(tuner, "_REPEATS", 1)
         monkeypatch.setattr(tuner, "_TRIALS", 1)
     schedule = planner.GpuBackbone(small_backbone(4, EVERY_KIND[:1], stem=8, width=8)).schedule(1, gpu.target)
-    times_ms = tuner.kernel_times_ms(gpu, schedule, hard_pictures(4)[:1], {})
+    times_ms = tuner.kernel_times_ms(gpu, schedule, hard_pictures(4)[:1], Choices())
     assert [name.split()[1] for name in times_ms] == ["expand_and_filter", "gate_and_project", "pool"]
     assert all(time_ms > 0 for time_ms in times_ms.values())
 
@@ -166,8 +189,9 @@ def test_a_float16_model_is_read_and_an_int8_one_is_declined(gpu, network):
 
 
 @ONLY_REAL
-@pytest.mark.parametrize("task", ["views", "xray"])
-def test_the_starters_match_float32_and_repeat_to_the_bit(gpu, task):
+@pytest.mark.parametrize(("task", "overlap"), [("views", True), ("xray", False)])
+def test_the_starters_match_float32_and_repeat_to_the_bit(gpu, task, overlap, monkeypatch):
+    monkeypatch.setattr(cuda.CudaBackend, "_choices", lambda *_: Choices(overlap=overlap))
     model = ModelFolder.open(None, task)
     pictures = np.concatenate([model.probes, hard_pictures(model.manifest.preprocessing.size_px)[1:3]])
     ours, theirs = (load_backend(model.network(features=True), name) for name in ("cuda", "onnxruntime"))

@@ -71,7 +71,7 @@ def test_a_wrong_frame_is_refused(gpu):
 )
 def test_the_graph_prepares_a_scan_as_the_host_does(gpu, height, width, change):
     grey, stream, pixels = change(to_grey(screen(height, width))), Stream(gpu), DeviceArray(gpu, (1, 1, 50, 50), "u1")
-    preparation, expected = GpuPreparation(pixels), prepare(grey, 50)
+    preparation, expected = GpuPreparation(pixels, overlap=True), prepare(grey, 50)
     preparation.put(grey, expected.area)
     preparation.enqueue(stream)
     stream.synchronise()

@@ -26,7 +26,7 @@ from tests.heads import subspace_weights
 triton = pytest.importorskip("triton")
 from edge_infer.kernels import prepare  # noqa: E402
 from edge_infer.kernels.mbconv.gpu.filter_kernels import FROM_TRUNK  # noqa: E402
-from edge_infer.kernels.mbconv.gpu.planner import GpuBackbone  # noqa: E402
+from edge_infer.kernels.mbconv.gpu.planner import Choices, GpuBackbone  # noqa: E402
 from edge_infer.kernels.resample import resample  # noqa: E402
 
 TARGETS = {
@@ -103,7 +103,11 @@ def test_a_backbones_kernels_fit_spill_nothing_and_use_tensor_cores(gpu, name, b
     target = TARGETS[gpu]
     schedules = [efficientnet(name).schedule(batch, target)]
     schedules.append(GpuBackbone(small_backbone(32, EVERY_KIND[:1], tail=True)).schedule(1, target))
-    launches = list({launch.variant: launch for schedule in schedules for launch in schedule.plan().launches}.values())
+    launches = list(
+        {
+            launch.variant: launch for schedule in schedules for launch in schedule.plan(Choices(overlap=True)).launches
+        }.values()
+    )
     with ThreadPoolExecutor(usable_cores()) as pool:
         binaries = list(pool.map(compile_launch, launches, repeat(target)))  # which refuses too much shared memory
     for launch, binary in zip(launches, binaries, strict=True):

@@ -1,9 +1,9 @@
 """Packs a backbone for a GPU, and plans its launches for a batch. None of this needs a GPU."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,11 +15,16 @@ from edge_infer.kernels.mbconv.gpu import filter_kernels, project_kernels, tiles
 from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile, PoolTile, Shape
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
-# By a step's name, the number of the tile that each of its halves uses.
-Choices: TypeAlias = Mapping[str, Sequence[int]]
-
 _HALF, _BYTE = np.dtype(np.float16), np.dtype(np.uint8)
 _GATE_CHANNELS = 128
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the tuner decides."""
+
+    tiles: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by a step's name, a number for each half
+    overlap: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,9 @@ class Schedule:
     steps: list[Step]
 
     def plan(self, choices: Choices | None = None) -> Plan:
-        launches = [launch for step in self.steps for launch in step.launches((choices or {}).get(step.name))]
-        return Plan(launches, {"features": self.features})
+        choices = choices or Choices()
+        launches = [launch for step in self.steps for launch in step.launches(choices.tiles.get(step.name))]
+        return Plan(launches, {"features": self.features}).overlapping(choices.overlap)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from edge_infer.kernels.plan import Launch, Plan
 
 _REPEATS, _TRIALS = 10, 3
 _ROUNDING = 0.02  # of the features' length
-_CLEAR_GAIN = 0.98  # a tile must beat the best so far by more than a timing's noise
+_CLEAR_GAIN = 0.98  # a choice must beat the best so far by more than a timing's noise
 
 
 class Stopwatch:
@@ -29,10 +29,10 @@ class Stopwatch:
         self._arrays = Program(gpu, schedule.plan(), [schedule.pixels], self.kernels).arrays
         self._arrays[schedule.pixels] = DeviceArray.of(gpu, pictures)
         self._addresses = {buffer: array.address for buffer, array in self._arrays.items()}
-        self._expected = self._features({})
+        self._expected = self._features(Choices())
 
     def gives_the_same(self, choices: Choices) -> bool:
-        """Whether the whole backbone's features are those of the first tiles, but for rounding."""
+        """Whether the whole backbone's features are those of the untuned one, but for rounding."""
         errors = np.linalg.norm(self._features(choices) - self._expected, axis=1)
         return bool((errors <= _ROUNDING * np.linalg.norm(self._expected, axis=1)).all())
 
@@ -42,9 +42,10 @@ class Stopwatch:
         self._stream.synchronise()
         return to_host(self._arrays[self._schedule.features])
 
-    def time_ms(self, launches: list[Launch]) -> float:
+    def time_ms(self, launches: list[Launch], overlap: bool) -> float:
         stream = self._stream
-        program = Program(stream.gpu, Plan(launches * _REPEATS, {}), self._addresses, self.kernels)
+        plan = Plan(launches * _REPEATS, {}).overlapping(overlap)
+        program = Program(stream.gpu, plan, self._addresses, self.kernels)
         graph, times_ms = Graph(stream, lambda: program.enqueue(stream, self._addresses)), []
         for _ in range(_TRIALS):
             start, end = Event(stream.gpu), Event(stream.gpu)
@@ -57,29 +58,43 @@ class Stopwatch:
 
 
 def tune(gpu: Gpu, schedule: Schedule, pictures: NDArray[np.uint8], budget_s: float) -> Choices:
-    """Each step's fastest tiles that are right on `pictures`.
+    """The fastest choices that are right on `pictures`.
 
     The costliest steps come first, and none is begun after the budget.
     """
     deadline, stopwatch = time.monotonic() + budget_s, Stopwatch(gpu, schedule, pictures)
+    overlap = gpu.target.overlaps and _overlap_pays(stopwatch, schedule)
     steps, counts = {step.name: step for step in schedule.steps}, Counter(step.name for step in schedule.steps)
-    costs_ms = {name: counts[name] * stopwatch.time_ms(step.launches()) for name, step in steps.items()}
+    costs_ms = {name: counts[name] * stopwatch.time_ms(step.launches(), overlap) for name, step in steps.items()}
     costliest = sorted(steps, key=lambda name: -costs_ms[name])
-    return {name: _tune_step(stopwatch, steps[name]) for name in costliest if time.monotonic() < deadline}
+    tiles = {name: _tune_step(stopwatch, steps[name], overlap) for name in costliest if time.monotonic() < deadline}
+    return Choices(tiles, overlap)
 
 
-def _tune_step(stopwatch: Stopwatch, step: Step) -> Sequence[int]:
-    """One half at a time. Each is timed with the other, since their launches overlap."""
+def _overlap_pays(stopwatch: Stopwatch, schedule: Schedule) -> bool:
+    launches = schedule.plan().launches
+    try:
+        faster = stopwatch.time_ms(launches, overlap=True) < _CLEAR_GAIN * stopwatch.time_ms(launches, overlap=False)
+    except CudaError:  # the driver refuses such a launch in a graph
+        return False
+    return faster and stopwatch.gives_the_same(Choices(overlap=True))
+
+
+def _tune_step(stopwatch: Stopwatch, step: Step, overlap: bool) -> Sequence[int]:
+    """One half at a time. Each is timed with the other, since their launches may overlap."""
     best, best_ms = [0] * len(step.options), math.inf
     for half, options in enumerate(step.options):
         choices = [[*best[:half], number, *best[half + 1 :]] for number in range(len(options))]
-        stopwatch.kernels.compile_ahead([launch for choice in choices for launch in step.launches(choice)])
+        every_launch = [launch for choice in choices for launch in step.launches(choice)]
+        stopwatch.kernels.compile_ahead(Plan(every_launch, {}).overlapping(overlap).launches)
         for choice in choices:
             try:
-                time_ms = stopwatch.time_ms(step.launches(choice))
+                time_ms = stopwatch.time_ms(step.launches(choice), overlap)
             except CudaError:  # it needs more shared memory than this GPU has
                 continue
-            if time_ms < _CLEAR_GAIN * best_ms and (not any(choice) or stopwatch.gives_the_same({step.name: choice})):
+            if time_ms >= _CLEAR_GAIN * best_ms:
+                continue
+            if not any(choice) or stopwatch.gives_the_same(Choices({step.name: choice}, overlap)):
                 best, best_ms = choice, time_ms
     return best
 
@@ -87,8 +102,9 @@ def _tune_step(stopwatch: Stopwatch, step: Step) -> Sequence[int]:
 def kernel_times_ms(gpu: Gpu, schedule: Schedule, pictures: NDArray[np.uint8], choices: Choices) -> dict[str, float]:
     """Each launch by itself, in order."""
     stopwatch = Stopwatch(gpu, schedule, pictures)
-    launches = [(step.name, launch) for step in schedule.steps for launch in step.launches(choices.get(step.name))]
+    tiles = choices.tiles
+    launches = [(step.name, launch) for step in schedule.steps for launch in step.launches(tiles.get(step.name))]
     return {
-        f"{number}. {launch.kernel.__name__} ({name})": stopwatch.time_ms([launch])
+        f"{number}. {launch.kernel.__name__} ({name})": stopwatch.time_ms([launch], choices.overlap)
         for number, (name, launch) in enumerate(launches, 1)
     }
