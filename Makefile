@@ -8,8 +8,9 @@ DEV := .venv
 demo: $(RUN)/installed
 	$(RUN)/bin/edge-infer demo
 
+# Idle threads of one worker must not spin on the other's core.
 test: lint types
-	$(DEV)/bin/pytest
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(DEV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .

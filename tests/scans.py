@@ -59,7 +59,9 @@ def dicom(pixels, photometric="MONOCHROME2", bits=8, **tags):
     data = Dataset()
     data.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
     data.Modality, data.PatientName = "US", PATIENT_NAME
-    data.set_pixel_data(np.asarray(pixels), photometric, bits)
+    # A file's digest decides its split, so a random UID would train another model on every run.
+    data.SOPInstanceUID = uid.generate_uid(entropy_srcs=[np.asarray(pixels).tobytes().hex()])
+    data.set_pixel_data(np.asarray(pixels), photometric, bits, generate_instance_uid=False)
     data.update(tags)
     return data
 

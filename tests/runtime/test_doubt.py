@@ -8,26 +8,23 @@ import pytest
 from PIL import Image
 
 from edge_infer import ViewClassifier
+from edge_infer.backends import Backend
 from edge_infer.cli.summary import describe_clip
 from edge_infer.model_folder import ModelFolder
 from edge_infer.views.drift import DriftMonitor
 from tests.scans import cli, scan, scans, write_video
 
 
-class Fixed:
+class Fixed(Backend):
     """A backend that gives the distances that it is told to."""
 
     name, lanes = "fixed", 1
 
     def __init__(self, distances):
-        self.passed_over, self.distances = {}, distances
+        self.distances = distances
 
     def infer(self, _):
         return {"distances": np.array([self.distances], np.float32)}
-
-    infer_on_one_lane = infer
-
-    close = expect = staticmethod(lambda: None)
 
 
 def classifier(model_path, distances, **settings):
