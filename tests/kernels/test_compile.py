@@ -118,6 +118,13 @@ def test_a_backbones_kernels_fit_spill_nothing_and_use_tensor_cores(gpu, name, b
         assert ("griddepcontrol.wait" in binary.assembly) == binary.overlaps == target.overlaps
 
 
+@pytest.mark.parametrize("batch", [1, 32])
+def test_the_widest_block_fits_a_gpu_from_before_ampere(batch):
+    t4 = Target(75, 40, 65_536)
+    for step in efficientnet("b7").schedule(batch, t4).steps[-2:]:
+        assert all(compile_launch(launch, t4).shared_bytes <= t4.shared_bytes for launch in step.launches())
+
+
 def test_a_frame_through_b3_is_at_most_56_launches():
     target = TARGETS["H100"]
     preparation, _ = prepare.plan(levelling_tables(), 224, 448)

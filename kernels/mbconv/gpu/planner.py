@@ -16,7 +16,6 @@ from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile, PoolTile,
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
 
 _HALF, _BYTE = np.dtype(np.float16), np.dtype(np.uint8)
-_GATE_CHANNELS = 128
 
 
 @dataclass(frozen=True)
@@ -178,11 +177,12 @@ class _Planner:
             return [
                 Launch(project_kernels.gate_and_project, programs, arguments, constants, tile.warps, 1, tile.registers)
             ]
+        gate_channels = tiles.gate_channels(shape, self._target)
         open_gate = Launch(
             project_kernels.open_gate,
-            self._batch * cdiv(shape.wide, _GATE_CHANNELS),
+            self._batch * cdiv(shape.wide, gate_channels),
             (*gating, self._gates, shape.wide),
-            squeezed | {"CHANNELS": _GATE_CHANNELS},
+            squeezed | {"CHANNELS": gate_channels},
             warps=8,
         )
         constants = sizes | tile.constants(self._target)

@@ -11,7 +11,7 @@ from edge_infer.kernels.plan import Target
 
 _FEW_PICTURES = 2  # up to here the time goes on waiting, and beyond it on work
 _MOST_SCRATCH = 32_768  # values that a program expands at once, so that they are still in the cache when filtered
-_MOST_EXPANDED_BYTES = 48 * 1024  # of inputs at once, which pass through registers
+_MOST_EXPANDED = 24_576  # inputs at once, which pass through registers
 _PROJECT_TILES = (
     Tile(128, 128, 64, warps=8, stages=3),
     Tile(64, 128, 64, warps=4, stages=3),
@@ -23,6 +23,25 @@ _PROJECT_TILES = (
     Tile(16, 16, 256, warps=4, stages=3, slices=4),
     Tile(16, 8, 256, warps=4, stages=3, slices=4),
 )
+_SMALL_PROJECT_TILES = (Tile(32, 32, 16, warps=4, stages=2), Tile(64, 32, 16, warps=4, stages=2))
+
+
+def _on_tensor_cores(target: Target) -> bool:
+    """Before Ampere, Triton multiplies in ordinary float32, which takes more registers and shared memory."""
+    return target.capability >= 80
+
+
+def _rows_that_fit(depth: int, target: Target) -> int:
+    """In shared memory, of both sides of a product together."""
+    row_bytes = depth * (2 if _on_tensor_cores(target) else 4)
+    return (min(target.shared_bytes, 160 * 1024) - 4096) // row_bytes
+
+
+def _fit_channels(channels: int, depth: int, target: Target) -> int:
+    """So that their weights leave room for as many pixels."""
+    while channels > 8 and 2 * channels > _rows_that_fit(depth, target):
+        channels //= 2
+    return channels
 
 
 def pitch(channels: int) -> int:
@@ -142,30 +161,30 @@ def filter_tiles(shape: Shape, batch: int, target: Target) -> list[FilterTile]:
 
 
 def _filter_tile(shape: Shape, batch: int, target: Target, aim: _FilterAim) -> FilterTile:
-    groups = max(1, aim.waves * target.multiprocessors // cdiv(shape.wide, aim.channels))
+    depth = sum(depth_pieces(max(1, shape.narrow)))
+    channels = _fit_channels(aim.channels, depth, target)
+    groups = max(1, aim.waves * target.multiprocessors // cdiv(shape.wide, channels))
     strip_rows = cdiv(shape.after, max(1, groups // batch))
-    while strip_rows > 1 and shape.pixels_under(strip_rows) * aim.channels > _MOST_SCRATCH:
+    while strip_rows > 1 and shape.pixels_under(strip_rows) * channels > _MOST_SCRATCH:
         strip_rows = cdiv(strip_rows, 2)
     tasks = batch * cdiv(shape.after, strip_rows)
     groups = cdiv(tasks, cdiv(tasks, groups))
 
     run = aim.run or min((7, 8, 6, 5, 4), key=lambda run: cdiv(shape.after, run) * (run + 1))
-    fewest_runs = 32 * aim.warps // aim.channels
+    fewest_runs = 32 * aim.warps // channels
     runs = next_power_of_2(strip_rows * cdiv(shape.after, run))
     runs = min(max(runs, fewest_runs), aim.lanes * fewest_runs)
 
     expanded = shape.pixels_under(strip_rows)
     pixels = min(next_power_of_2(expanded), 32 * fewest_runs, (64 if shape.narrow > 16 else 32) * aim.warps)
-    pixels, stages = _fit_expansion(max(16, pixels), expanded, aim.channels, shape.narrow, target)
-    return FilterTile(aim.channels, strip_rows, groups, pixels, run, runs, aim.warps, stages, aim.registers)
+    pixels, stages = _fit_expansion(max(16, pixels), expanded, channels, depth, target)
+    return FilterTile(channels, strip_rows, groups, pixels, run, runs, aim.warps, stages, aim.registers)
 
 
-def _fit_expansion(pixels: int, count: int, channels: int, narrow: int, target: Target) -> tuple[int, int]:
+def _fit_expansion(pixels: int, count: int, channels: int, depth: int, target: Target) -> tuple[int, int]:
     """The pixels to expand at once, and the tiles of them to have on their way, within shared memory."""
-    row_bytes = 2 * sum(depth_pieces(max(1, narrow)))
-    rows = (min(target.shared_bytes, 160 * 1024) - 4096) // row_bytes - channels
-    most = min(rows, _MOST_EXPANDED_BYTES // row_bytes)
-    while pixels > max(16, most):
+    rows = _rows_that_fit(depth, target) - channels
+    while pixels > 8 and pixels > min(rows, _MOST_EXPANDED // depth):
         pixels //= 2
     return pixels, 2 if count > pixels and 2 * pixels <= rows else 1
 
@@ -185,6 +204,8 @@ def project_tiles(shape: Shape, batch: int, target: Target) -> list[GatedTile | 
         adding = 2 * slices * tile.rows * tile.outputs + 16_384 if slices > 1 else 0
         return float(waves(tile, slices) * (loads + 2 * tile.rows * tile.outputs) + adding)
 
+    if not _on_tensor_cores(target):
+        return [*sorted(_SMALL_PROJECT_TILES, key=pipelined_cost)]
     pipelined = sorted(_PROJECT_TILES, key=pipelined_cost)
     if batch > _FEW_PICTURES:
         return [*pipelined[:4]]
@@ -202,6 +223,11 @@ def project_tiles(shape: Shape, batch: int, target: Target) -> list[GatedTile | 
     return [*likeliest, *(replace(tile, warps=8, registers=160) for tile in likeliest[:2]), pipelined[0]]
 
 
+def gate_channels(shape: Shape, target: Target) -> int:
+    """For a program of `open_gate`."""
+    return _fit_channels(128, shape.hidden, target)
+
+
 def tile_count(shape: Shape, tile: GatedTile | Tile) -> int:
     """In one picture's projection."""
     return int(cdiv(shape.after**2, tile.rows) * cdiv(shape.outputs, tile.outputs))
@@ -209,9 +235,10 @@ def tile_count(shape: Shape, tile: GatedTile | Tile) -> int:
 
 def pool_tiles(count: int, narrow: int, width: int, batch: int, target: Target) -> list[PoolTile]:
     """For maps of `count` pixels."""
-    tiles = []
-    for channels in (16, 32, 64) if batch <= _FEW_PICTURES else (32, 64, 16):
-        pixels, _ = _fit_expansion(min(64, max(16, next_power_of_2(count))), count, channels, narrow, target)
+    tiles, depth = [], sum(depth_pieces(narrow))
+    for wanted in (16, 32, 64) if batch <= _FEW_PICTURES else (32, 64, 16):
+        channels = _fit_channels(wanted, depth, target)
+        pixels, _ = _fit_expansion(min(64, max(16, next_power_of_2(count))), count, channels, depth, target)
         groups = min(batch, max(1, 2 * target.multiprocessors // cdiv(width, channels)))
         tiles.append(PoolTile(channels, groups, pixels))
-    return tiles
+    return list(dict.fromkeys(tiles))
