@@ -34,6 +34,7 @@ from edge_infer.kernels.mbconv.gpu import planner, tiles, tuner
 from edge_infer.kernels.mbconv.gpu.planner import Choices
 from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile
 
+AMPERE = 80  # before it, the gate is always a launch of its own
 ROUNDING = 0.003  # a few of float16's 0.0005
 ONLY_SIMULATED = pytest.mark.parametrize("gpu", ["simulated"], indirect=True)
 ONLY_REAL = pytest.mark.parametrize("gpu", [pytest.param("real", marks=pytest.mark.hardware)], indirect=True)
@@ -53,6 +54,8 @@ def run(gpu, schedule, pictures):
 def test_every_kind_of_block(gpu, size_px, uneven, tail, batch, launches_in_a_block):
     backbone, pictures = small_backbone(size_px, uneven=uneven, tail=tail), hard_pictures(size_px)[[0, 2, 3][:batch]]
     schedule = planner.GpuBackbone(backbone).schedule(batch, gpu.target)
+    if gpu.target.capability < AMPERE:
+        launches_in_a_block = 3
     assert len(schedule.plan().launches) == launches_in_a_block * len(EVERY_KIND) + 1 + 2 * tail
     assert error(run(gpu, schedule, pictures), reference.features(backbone, pictures)) < ROUNDING
 
@@ -175,7 +178,8 @@ def test_a_launch_is_timed(gpu, monkeypatch):
         monkeypatch.setattr(tuner, "_TRIALS", 1)
     schedule = planner.GpuBackbone(small_backbone(4, EVERY_KIND[:1], stem=8, width=8)).schedule(1, gpu.target)
     times_ms = tuner.kernel_times_ms(gpu, schedule, hard_pictures(4)[:1], Choices())
-    assert [name.split()[1] for name in times_ms] == ["expand_and_filter", "gate_and_project", "pool"]
+    projecting = ["open_gate", "project"] if gpu.target.capability < AMPERE else ["gate_and_project"]
+    assert [name.split()[1] for name in times_ms] == ["expand_and_filter", *projecting, "pool"]
     assert all(time_ms > 0 for time_ms in times_ms.values())
 
 
