@@ -9,12 +9,13 @@ from edge_infer.kernels.numba_cache import cached_kernel
 
 
 def _halve(source: NDArray[np.uint8], top: int, left: int, rows: int, columns: int, target: NDArray[np.uint8]) -> None:
-    one, two = np.uint16(1), np.uint16(2)  # they round, and widen the sums even with the compiler turned off
+    one = np.uint16(1)  # it rounds, and widens the sum even with the compiler turned off
     for y in range(len(target)):
         upper, lower, means = source[top + rows * y, left:], source[top + rows * y + rows - 1, left:], target[y]
         if columns == 2:
+            above, below = upper[: 2 * len(means)].view(np.uint16), lower[: 2 * len(means)].view(np.uint16)  # in pairs
             for x in range(len(means)):
-                means[x] = np.uint16(two + upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]) >> 2
+                means[x] = np.uint16(2 + (above[x] & 255) + (above[x] >> 8) + (below[x] & 255) + (below[x] >> 8)) >> 2
         else:
             for x in range(len(means)):
                 means[x] = np.uint16(one + upper[x] + lower[x]) >> 1

@@ -21,11 +21,13 @@ _GRABBER_NOISE_LEVELS = 5
 _NEAR_BLACK_LEVELS = 16
 _SATURATED_LEVEL = 225  # above it, tissue is flat too
 _INK_LEVELS = 80  # lettering stands at least this far above the background
+_FLAT_SCREEN = 0.12 * GRID**2  # points at one level
 _NARROWEST_TISSUE = 7  # points
 
 # A plane is the grid with a margin around it, as one long row, so that a neighbour is always the same distance away.
 Plane: TypeAlias = NDArray[np.uint8]
-_MARGIN = 8
+_MARGIN = 8  # so that a row's margin is one word
+_EIGHT_TIMES = np.uint64(0x0101010101010101)
 _PITCH = GRID + 2 * _MARGIN
 _FIRST, _END = _MARGIN * _PITCH, (_MARGIN + GRID) * _PITCH  # of the grid's rows
 
@@ -40,10 +42,10 @@ def _at(y: int, x: int) -> int:
 @_helper
 def _fill_margin(plane: Plane) -> None:
     """With the nearest point of the grid."""
+    words = plane.view(np.uint64)
     for start in range(_FIRST, _END, _PITCH):
-        left, right = plane[start + _MARGIN], plane[start + _MARGIN + GRID - 1]
-        for x in range(_MARGIN):
-            plane[start + x], plane[start + _MARGIN + GRID + x] = left, right
+        words[start // _MARGIN] = _EIGHT_TIMES * plane[start + _MARGIN]
+        words[(start + _MARGIN + GRID) // _MARGIN] = _EIGHT_TIMES * plane[start + _MARGIN + GRID - 1]
     for y in range(_MARGIN):
         for x in range(_PITCH):
             plane[y * _PITCH + x] = plane[_FIRST + x]
@@ -82,12 +84,13 @@ _shrink, _grow = (_window(combine, _NARROWEST_TISSUE, _NARROWEST_TISSUE) for com
 
 
 @_helper
-def _count(plane: Plane, level: int) -> int:
+def _count(plane: Plane, lowest: int, highest: int) -> int:
     total = 0
     for y in range(GRID):
         matches = np.uint8(0)
         for x in range(GRID):
-            matches = _add(matches, np.uint8(plane[_at(y, x)] == np.uint8(level)))
+            level = plane[_at(y, x)]
+            matches = _add(matches, np.uint8((level >= np.uint8(lowest)) & (level <= np.uint8(highest))))
         total += int(matches)
     return total
 
@@ -97,14 +100,16 @@ def _background_level(levels: Plane, darkest: Plane, brightest: Plane, flats: Pl
     """The darkest grey level that covers a fair area, or 0 for a scan that fills the frame."""
     black = 0
     for level in range(_DARKEST_LEVELS):
-        if _count(levels, level) > 0.06 * GRID**2:
+        if _count(levels, level, level) > 0.06 * GRID**2:
             black = level
             break
     # A recorder's bars can be blacker than the screen that lies between them.
     for at in range(_FIRST, _END):
         flats[at] = levels[at] if darkest[at] == brightest[at] else np.uint8(0)
+    if _count(flats, black + 1, black + _NEAR_BLACK_LEVELS) <= _FLAT_SCREEN:  # as is usual, and saves 16 counts
+        return black
     for level in range(black + _NEAR_BLACK_LEVELS, black, -1):
-        if _count(flats, level) > 0.12 * GRID**2:
+        if _count(flats, level, level) > _FLAT_SCREEN:
             return level
     return black
 

@@ -16,7 +16,7 @@ from edge_infer.arrays import Floats, Picture
 from edge_infer.backends import Backend, load_backend
 from edge_infer.backends.base import Outputs, Scan
 from edge_infer.errors import InputError, UsageError
-from edge_infer.fitting.temperature import probabilities
+from edge_infer.fitting.temperature import frame_probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
 from edge_infer.live.follow import STALL_S
 from edge_infer.live.session import Session
@@ -209,7 +209,7 @@ class ViewClassifier(LoadedModel):
             return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
         score = min(listed)
         nearest = listed.index(score)
-        shares = probabilities(distances, self.manifest.scorer.temperature).tolist()
+        shares = frame_probabilities(listed, self.manifest.scorer.temperature)
         reason: Reason | None = None
         if prepared.blank or score > self.thresholds[self.classes[nearest]]:
             reason = "blank" if prepared.blank or prepared.area.outline is None else "unknown_view"

@@ -3,7 +3,7 @@ import pytest
 
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.fitting.gaussians import fit_gaussians
-from edge_infer.fitting.temperature import fit_temperature, probabilities
+from edge_infer.fitting.temperature import fit_temperature, frame_probabilities, probabilities
 from edge_infer.fitting.threshold import Features, conformal_threshold, fit_threshold, patients_needed
 
 
@@ -49,3 +49,9 @@ def test_temperature_is_recovered():
 def test_useless_features_are_refused(value, cause):
     with pytest.raises(ModelError, match=cause):
         fit_gaussians(np.full((10, 4), value), np.arange(10) % 2)
+
+
+@pytest.mark.parametrize("temperature", [0.05, 12, 1e5])
+def test_a_live_frames_probabilities_are_those_that_the_temperature_was_fitted_to(temperature):
+    for row in np.random.default_rng(0).normal(500, 300, (20, 9)):
+        assert frame_probabilities(row.tolist(), temperature) == pytest.approx(probabilities(row, temperature))
