@@ -50,7 +50,7 @@ class Launch:
     warps: int
     stages: int = 1
     registers: int = 255  # the most for a thread
-    overlaps: bool = False  # with the launch before it, if the GPU can. The kernel must call `await_inputs`.
+    overlaps: bool = False  # with the launch before it, if the GPU can and the kernel takes `OVERLAP`
 
     @property
     def variant(self) -> object:

@@ -27,8 +27,9 @@ def compile_launch(launch: Launch, target: Target) -> Binary:
     from triton.compiler import ASTSource
 
     name = launch.kernel.__name__
-    overlaps = launch.overlaps and target.overlaps
-    constants = launch.constants | ({"OVERLAP": overlaps} if "OVERLAP" in launch.kernel.arg_names else {})
+    can_wait = "OVERLAP" in launch.kernel.arg_names
+    overlaps = can_wait and launch.overlaps and target.overlaps
+    constants = launch.constants | ({"OVERLAP": overlaps} if can_wait else {})
     kinds = [*map(_kind, launch.arguments), *["constexpr"] * len(constants)]
     aligned = [at for at, value in enumerate(launch.arguments) if isinstance(value, Buffer) and value.aligned]
     source = ASTSource(
