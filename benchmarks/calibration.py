@@ -14,11 +14,13 @@ import numpy as np
 from benchmarks import screens
 from edge_infer import open_video
 from edge_infer.backends import load_backend
+from edge_infer.data.labels import read_labels
+from edge_infer.fitting.features import Features
 from edge_infer.fitting.site import fit_site
-from edge_infer.fitting.threshold import Features, promised_rate
-from edge_infer.labels import read_labels
+from edge_infer.fitting.threshold import promised_rate
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
+from edge_infer.scorers import REJECTED
 
 RATE, SPLITS, NEWCOMERS = 0.05, 200, 100
 
@@ -35,16 +37,15 @@ def main(table: Path) -> None:
         np.array([manifest.classes.index(file.label) for file in files]),
         np.unique([file.patient for file in files], return_inverse=True)[1],
     )
-    base, report = model.scorer, {}
+    base, report = model.head.scorer, {}
     for count in (20, 200):
         rates = []
         for _ in range(SPLITS):
             order = rng.permutation(frames.patients.max() + 1)
             site, new = (frames.rows(np.isin(frames.patients, part)) for part in (order[:count], order[-NEWCOMERS:]))
             fitted = fit_site(base, manifest.scorer, site, manifest.classes, RATE)
-            distances = fitted.scorer.distances(new.values)
-            limits = np.array([fitted.settings.threshold_of(view) for view in manifest.classes])
-            rates.append((distances.min(axis=1) > limits[distances.argmin(axis=1)]).mean())
+            decisions = fitted.rule.decide(fitted.scorer.distances(new.values), manifest.classes)
+            rates.append((decisions == REJECTED).mean())
         report[count] = {
             "promised": round(promised_rate(count, RATE), 4),
             "mean": round(np.mean(rates), 4),

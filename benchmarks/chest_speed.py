@@ -18,12 +18,12 @@ import torch
 from PIL import Image
 
 from edge_infer import XrayClassifier
-from edge_infer.cores import usable_cores
-from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import stretch_levels
+from edge_infer.preprocess.levels import stretch_levels
 from edge_infer.progress import Progress
-from edge_infer.training.checkpoint import FewShotCheckpoint
+from edge_infer.system.cores import usable_cores
+from edge_infer.system.machine import describe_machine
+from edge_infer.training.fewshot.checkpoint import XrayCheckpoint
 from edge_infer.training.fewshot.train import train_fewshot
 
 FILES, ROUNDS = 400, 3
@@ -44,9 +44,9 @@ class Films(torch.utils.data.Dataset):
 @torch.inference_mode()
 def plain_script(checkpoint: Path, model: Path, folder: Path, workers: int) -> float:
     """Pillow, a DataLoader and torch, with the same weights and prototypes and no gate. Gives its loop's seconds."""
-    trained = FewShotCheckpoint.read(checkpoint)
+    trained = XrayCheckpoint.read(checkpoint)
     network = trained.best_network(checkpoint)[0].to(memory_format=torch.channels_last)
-    prototypes = torch.from_numpy(ModelFolder.read(model).ensemble.prototypes)[:, :, None]
+    prototypes = torch.from_numpy(ModelFolder.open(model).head.ensemble.prototypes)[:, :, None]
     started = time.perf_counter()
     for pixels in torch.utils.data.DataLoader(
         Films(sorted(folder.iterdir()), trained.recipe.size_px), 16, num_workers=workers
@@ -120,7 +120,7 @@ class Stopwatch(Progress):
 
 def time_training(checkpoint: Path, scratch: Path) -> dict:
     """The checkpoint's backbone under the paper's 30 subspaces of 512 -> 64, or under DSN's one."""
-    trained, report = FewShotCheckpoint.read(checkpoint), {}
+    trained, report = XrayCheckpoint.read(checkpoint), {}
     for mode, frozen in (("end to end", False), ("frozen", True)):
         watches = {"subspaces": Stopwatch(), "dsn": Stopwatch()}
         for method in [*watches] * 2:

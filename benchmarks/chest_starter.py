@@ -14,10 +14,10 @@ import numpy as np
 from pydicom.examples import get_path
 
 from edge_infer import XrayClassifier
-from edge_infer.labels import read_labels
-from edge_infer.model_folder import ModelFolder
+from edge_infer.data.labels import read_labels
+from edge_infer.data.samples import Sample
+from edge_infer.model_folder import ModelFolder, XrayHead
 from edge_infer.progress import SILENT
-from edge_infer.samples import Sample
 from edge_infer.sources.films import read_film
 from edge_infer.training.fewshot.data import read_films
 from edge_infer.training.recipe import FewShotRecipe
@@ -74,7 +74,7 @@ def main() -> None:
         "films_as_negatives": [255 - film for film in films],
         "mirrored_films": [film[:, ::-1] for film in films],
     }
-    report = {"model": ModelFolder.open(options.model, "xray").manifest.files}
+    report = {"model": ModelFolder.open_as(XrayHead, options.model).manifest.files}
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "model")
         report["projection"] = five_shot(

@@ -22,15 +22,15 @@ from benchmarks import cpu_peers
 from edge_infer import ViewClassifier, open_video
 from edge_infer.backends import default_threads, load_backend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
+from edge_infer.data.labels import read_labels
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.kernels.mbconv.cpu.runner import CpuBackbone
 from edge_infer.kernels.mbconv.cpu.targets import TARGET
 from edge_infer.kernels.mbconv.cpu.vector import LANES, PACK, ROWS, dot, splat, store, tile
-from edge_infer.labels import read_labels
-from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
 from edge_infer.synthetic import draw_probes
+from edge_infer.system.machine import describe_machine
 
 ROUNDS, FRAMES = 9, 40
 PAUSE_S = 0.25  # idle thread pools spin for a while
@@ -49,7 +49,9 @@ def interleave(passes: dict[str, Callable[[], list[float]]], rounds: int = ROUND
     for number in range(rounds + 1):
         for name, run in passes.items():
             time.sleep(PAUSE_S)
-            times[name] += run() * bool(number)  # the first round warms up
+            times_ms = run()
+            if number:  # the first round warms up
+                times[name] += times_ms
     ours = np.median(next(iter(times.values())))
     return {
         name: {
@@ -84,7 +86,7 @@ def floor_ms(multiplications: int) -> float:
 
 
 def peers(folder: Path, table: Path, video: Path, checkpoint: Path | None = None) -> dict[str, object]:
-    model, files = ModelFolder.read(folder), read_labels(table)
+    model, files = ModelFolder.open(folder), read_labels(table)
     size, network, graph = model.manifest.preprocessing.size_px, model.network(features=True), model.backbone
     training, scans = (
         [next(iter(open_video(f.path))).image for f in files if (f.split == "train") == side] for side in (True, False)

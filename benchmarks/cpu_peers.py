@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_infer.backends import Backend, Network
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 
 # From uint8 pixels (batch, 1, size, size) to features.
 Run = Callable[[np.ndarray], np.ndarray]
@@ -17,7 +17,7 @@ class Peer(Backend):
     name, lanes = "peer", 1
 
     def __init__(self, network: Network, run: Run) -> None:
-        self._run, self._head = run, Session(network.head.onnx_graph(), 1)
+        self._run, self._head = run, OnnxSession(network.head.onnx_graph(), 1)
 
     def infer(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         return self._head.outputs(self._run(pixels[:, None]))
@@ -55,10 +55,12 @@ def open_vino(graph: bytes, precision: str, examples: np.ndarray, threads: int) 
 def torch_compile(checkpoint: Path, threads: int) -> Run:
     import torch
 
-    from edge_infer.training.checkpoint import Checkpoint
+    from edge_infer.training.views.checkpoint import ViewCheckpoint
 
     torch.set_num_threads(threads)
-    backbone = Checkpoint.read(checkpoint).best_network(checkpoint)[0].backbone.to(memory_format=torch.channels_last)
+    backbone = (
+        ViewCheckpoint.read(checkpoint).best_network(checkpoint)[0].backbone.to(memory_format=torch.channels_last)
+    )
     compiled = torch.compile(backbone, dynamic=False, options={"freezing": True, "cpp_wrapper": True})
 
     @torch.no_grad()

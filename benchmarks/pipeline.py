@@ -17,11 +17,11 @@ import torch
 from pytorch_ood.detector import Mahalanobis
 
 from edge_infer import ViewClassifier, open_video
-from edge_infer.cores import usable_cores
-from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
 from edge_infer.preprocess import prepare
-from edge_infer.training.checkpoint import Checkpoint
+from edge_infer.system.cores import usable_cores
+from edge_infer.system.machine import describe_machine
+from edge_infer.training.views.checkpoint import ViewCheckpoint
 
 ROUNDS = 5
 PAUSE_S = 0.5  # idle thread pools spin for a while
@@ -51,12 +51,14 @@ def bare_backbone(model: ModelFolder, video: Path) -> Pass:
 
 def plain_script(checkpoint: Path, model: ModelFolder, video: Path) -> Pass:
     """OpenCV, timm and pytorch-ood, with the same weights and statistics, and no search for the scan."""
-    backbone = Checkpoint.read(checkpoint).best_network(checkpoint)[0].backbone.to(memory_format=torch.channels_last)
-    size, means = model.manifest.preprocessing.size_px, torch.from_numpy(model.gaussians.means).float()
+    backbone = (
+        ViewCheckpoint.read(checkpoint).best_network(checkpoint)[0].backbone.to(memory_format=torch.channels_last)
+    )
+    size, means = model.manifest.preprocessing.size_px, torch.from_numpy(model.head.scorer.classes.means).float()
     detector = Mahalanobis(backbone)
     labels = torch.arange(2 * backbone.width) % len(means)
     detector.fit_features(torch.randn(len(labels), backbone.width), labels)
-    whitening = torch.from_numpy(model.gaussians.whitening)
+    whitening = torch.from_numpy(model.head.scorer.classes.whitening)
     detector.mu, detector.precision = means, whitening.T @ whitening
 
     @torch.inference_mode()
@@ -85,7 +87,7 @@ def first_result_s(video: Path) -> float:
 
 
 def main(checkpoint: Path, folder: Path, video: Path) -> None:
-    model, ours = ModelFolder.read(folder), ViewClassifier.load(folder)
+    model, ours = ModelFolder.open(folder), ViewClassifier.load(folder)
     frames = [frame.image for frame in open_video(video)]
     passes: dict[str, Pass] = {
         "edge-infer, file": lambda: [result.latency_ms for result in ours.stream(open_video(video))],

@@ -16,12 +16,12 @@ from pydicom.examples import get_path
 from benchmarks import screens
 from benchmarks.starter import NOT_CARDIAC
 from edge_infer import open_video
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
+from edge_infer.data.labels import LabelledFile, read_labels
 from edge_infer.fitting.ranking import auroc
-from edge_infer.labels import LabelledFile, read_labels
 from edge_infer.preprocess import prepare
-from edge_infer.training.checkpoint import Checkpoint
 from edge_infer.training.evaluation.views import fit_scorers
+from edge_infer.training.views.checkpoint import ViewCheckpoint
 
 FRAMES_PER_CLIP = 10
 
@@ -44,9 +44,9 @@ def separate(known: np.ndarray, unknown: np.ndarray) -> float:
 
 
 def compare(folder: Path, camus: list[LabelledFile], cardiac: list[LabelledFile]) -> dict[str, object]:
-    trained, rng = Checkpoint.read(folder), np.random.default_rng(0)
+    trained, rng = ViewCheckpoint.read(folder), np.random.default_rng(0)
     fitted, scorers = fit_scorers(folder)
-    session, size = Session(fitted.model.backbone, 1), trained.recipe.size_px
+    session, size = OnnxSession(fitted.model.backbone, 1), trained.recipe.size_px
     left_out = {file.label for file in camus} - set(trained.classes)
     own = scans([file for file in camus if file.split == ("test" if left_out else "val")])
     sets = {"own": own, "restyled": [(screens.restyle(s, rng), label) for s, label in 2 * own], "other": scans(cardiac)}

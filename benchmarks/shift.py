@@ -20,9 +20,9 @@ import numpy as np
 
 from edge_infer import Camera, ViewClassifier, open_video
 from edge_infer.export.stand_in import write_stand_in
-from edge_infer.machine import describe_machine
-from tests.scans import dicom, save
-from tests.streams import StreamServer
+from edge_infer.system.machine import describe_machine
+from tests.support.scans import dicom, save
+from tests.support.streams import StreamServer
 
 FPS, STREAM_S, SOAK_FRAMES = 60, 15, 100_000
 

@@ -17,7 +17,7 @@ from pydicom.examples import get_path
 
 from benchmarks import screens
 from edge_infer import ViewClassifier, open_video
-from edge_infer.labels import LabelledFile, read_labels
+from edge_infer.data.labels import LabelledFile, read_labels
 
 NOT_CARDIAC = ("LUNG", "FETAL_HEAD")
 FPS = 30

@@ -7,8 +7,8 @@ from typing import Any
 
 from edge_infer.backends import BACKENDS, load_backend
 from edge_infer.errors import BackendError
-from edge_infer.machine import describe_machine
 from edge_infer.model_folder import ModelFolder
+from edge_infer.system.machine import describe_machine
 
 _CLASH = (
     "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files; "

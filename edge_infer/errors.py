@@ -37,3 +37,10 @@ class BackendError(EdgeInferError):
 
 class EngineMissingError(BackendError):
     """There is no sound TensorRT engine for this model on this machine. `edge-infer build` makes one."""
+
+
+def refuse_options(subject: str, **options: object) -> None:
+    """Raises UsageError if one of these options was given. Ignoring it would mislead the user."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise UsageError(f"--{name.replace('_', '-')} does not apply to {subject}; leave it out")

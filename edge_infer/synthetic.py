@@ -7,9 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare, prepare_film
 from edge_infer.sources.levels import to_8_bits
-from edge_infer.xray.preprocess import prepare_film
 
 # Centre across, centre down, half width and half height, as shares of the picture.
 Chamber = tuple[float, float, float, float]

@@ -1,27 +1,27 @@
 """Readies a model for TensorRT on this machine: builds its engine, checks it and stores it. Needs no torch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from edge_infer import cache
 from edge_infer.backends import Backend, Network, load_backend
-from edge_infer.backends.base import gpu_errors
+from edge_infer.backends.base import ENGINES
 from edge_infer.backends.engines import SUFFIX, Engine, engine_cache, find_engine, fused_head_obstacle
 from edge_infer.backends.tensorrt import TensorRtBackend
 from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
-from edge_infer.errors import BackendError, EngineMissingError, InputError, OtherModalityError, UsageError
+from edge_infer.errors import BackendError, EngineMissingError, InputError, OtherModalityError
 from edge_infer.export.engine import compile_engine
 from edge_infer.export.margin import MOST_CHANGED
 from edge_infer.kernels.cuda.driver import CudaError, Gpu, open_gpu
-from edge_infer.model_folder import ENGINES, ModelFolder
+from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT, Progress
-from edge_infer.sources import expand_folders, open_video
-from edge_infer.sources.films import read_film
-from edge_infer.views.classifier import ViewClassifier
-from edge_infer.xray.classifier import XrayClassifier
+from edge_infer.sources import expand_folders
+from edge_infer.system import cache
+from edge_infer.system.gpu import gpu_errors
+from edge_infer.tasks import TASKS
 
 
 @dataclass
@@ -103,18 +103,20 @@ def _compile(network: Network, library: TensorRt, gpu: Gpu | None, progress: Pro
     return engine, TensorRtBackend(network, 1, engine) if gpu else None
 
 
-def _compare(model: ModelFolder, backend: Backend, files: list[Path], progress: Progress) -> Comparison:
+def _compare(model: ModelFolder[Any], backend: Backend, files: list[Path], progress: Progress) -> Comparison:
     comparison = Comparison()
     if not files:
         return comparison
-    if not model.manifest.classes:
-        raise UsageError(f"{model.folder}: has no classes, so it makes no decisions to compare; enroll it first")
-    backends = (backend, load_backend(model.network(), model.manifest.fitted_by))
+    task = TASKS[model.manifest.task]
+    task.check_model(model)
+    ours = task.classifier(model, backend)
+    theirs = task.classifier(model, load_backend(model.network(), model.manifest.fitted_by))
     for path in progress.track(files, "Comparing", len(files)):
         try:
-            for ours, theirs in _decide(model, backends, path):
+            for picture in task.read_pictures(path):
+                results = ours.predict(picture), theirs.predict(picture)
                 comparison.frames += 1
-                comparison.changed += ours != theirs
+                comparison.changed += len({result.word if result.accepted else None for result in results}) > 1
         except OtherModalityError as error:
             progress.note(f"Passed over {error}")
         except InputError as error:
@@ -125,13 +127,3 @@ def _compare(model: ModelFolder, backend: Backend, files: list[Path], progress: 
             f"allowed, so it is not cached; export the model again at a higher precision, and without --tensorrt"
         )
     return comparison
-
-
-def _decide(model: ModelFolder, backends: Iterable[Backend], path: Path) -> Iterator[list[str | None]]:
-    """For each frame of a clip, or for a film, each backend's decision."""
-    if model.ensemble:
-        image = read_film(path).image
-        yield [XrayClassifier(model.manifest, backend).predict(image).label for backend in backends]
-    else:
-        classifiers = [ViewClassifier(model, backend) for backend in backends]
-        yield from ([classifier.predict(frame).view for classifier in classifiers] for frame in open_video(path))

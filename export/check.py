@@ -17,7 +17,7 @@ HALF_WEIGHTS_TOLERANCE = 0.05
 
 
 def check_against_checkpoint(
-    model: ModelFolder, backbone: torch.nn.Module, inputs: Iterable[Picture], tolerance: float
+    model: ModelFolder[Any], backbone: torch.nn.Module, inputs: Iterable[Picture], tolerance: float
 ) -> dict[str, Any]:
     """Run real frames through the runtime's backend, and through torch and the float64 reference.
 
@@ -29,9 +29,9 @@ def check_against_checkpoint(
     exported = np.concatenate([backend.infer(pixels[None])["distances"] for pixels in batch])
     with torch.no_grad():
         features = torch.cat([backbone(part) for part in torch.from_numpy(batch)[:, None].split(8)])
-    expected, settings = model.scorer.distances(features.numpy()), model.manifest.scorer
+    expected = model.head.scorer.distances(features.numpy())
 
-    ours, theirs = (np.where(d.min(axis=1) <= settings.threshold, d.argmin(axis=1), -1) for d in (exported, expected))
+    ours, theirs = model.manifest.scorer.decide(exported), model.manifest.scorer.decide(expected)
     moved = (np.abs(exported - expected) / (np.abs(expected) + model.network().score_scale)).max(axis=1)
     changed = (ours != theirs) & ~(moved <= tolerance)
     if changed.any() or not np.median(moved) <= tolerance:

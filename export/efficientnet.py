@@ -47,7 +47,7 @@ def untrained_efficientnet(name: str, size_px: int) -> bytes:
     value = graph.apply("Cast", graph.input("pixels", (1, size_px, size_px), UINT8), to=FLOAT)
     value = graph.apply("Mul", value, graph.constant(np.array(2 / 255)))
     value = graph.apply("Sub", value, graph.constant(np.array(1.0)))
-    maps = _Maps(value, draw_probes(_SAMPLE_PX)[..., None] * np.float32(2 / 255) - 1)
+    maps = _Tensor(value, draw_probes(_SAMPLE_PX)[..., None] * np.float32(2 / 255) - 1)
     maps = layers.silu(layers.convolve(maps, _scaled(32, width), side=3, stride=2))
     for expansion, side, stride, base, blocks in _STAGES:
         for number in range(math.ceil(blocks * depth)):
@@ -64,7 +64,7 @@ def _scaled(channels: int, width: float) -> int:
     return nearest + 8 * (nearest < 0.9 * channels * width)
 
 
-class _Maps(NamedTuple):
+class _Tensor(NamedTuple):
     name: str  # in the graph
     sample: Floats  # (pictures, size, size, channels): what a few small probes give here
 
@@ -81,7 +81,7 @@ class _Layers:
         self.graph = GraphBuilder()
         self._rng = np.random.default_rng(0)
 
-    def block(self, source: _Maps, outputs: int, expansion: int, side: int, stride: int) -> _Maps:
+    def block(self, source: _Tensor, outputs: int, expansion: int, side: int, stride: int) -> _Tensor:
         channels = source.sample.shape[-1]
         wide = channels * expansion
         maps = self.silu(self.convolve(source, wide)) if expansion > 1 else source
@@ -91,11 +91,11 @@ class _Layers:
         if stride > 1 or channels != outputs:
             return self.convolve(maps, outputs)
         change = self.convolve(maps, outputs, spread=0.2)
-        return _Maps(self.graph.apply("Add", change.name, source.name), change.sample + source.sample)
+        return _Tensor(self.graph.apply("Add", change.name, source.name), change.sample + source.sample)
 
     def convolve(
         self,
-        source: _Maps,
+        source: _Tensor,
         outputs: int,
         side: int = 1,
         stride: int = 1,
@@ -103,7 +103,7 @@ class _Layers:
         depthwise: bool = False,
         spread: float = 1.0,
         centred: bool = True,
-    ) -> _Maps:
+    ) -> _Tensor:
         inputs = 1 if depthwise else source.sample.shape[-1]
         weight = self._rng.standard_normal((outputs, inputs, side, side), np.float32)
         if side > 1:
@@ -120,16 +120,16 @@ class _Layers:
         parameters = map(self.graph.constant, (gain * weight, bias))
         shape = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [side // 2] * 4}
         name = self.graph.apply("Conv", source.name, *parameters, group=outputs if depthwise else 1, **shape)
-        return _Maps(name, gain * sums + bias)
+        return _Tensor(name, gain * sums + bias)
 
-    def silu(self, source: _Maps) -> _Maps:
+    def silu(self, source: _Tensor) -> _Tensor:
         return self._multiply(source, self._sigmoid(source))
 
-    def pool(self, source: _Maps) -> _Maps:
-        return _Maps(self.graph.apply("GlobalAveragePool", source.name), source.sample.mean((1, 2), keepdims=True))
+    def pool(self, source: _Tensor) -> _Tensor:
+        return _Tensor(self.graph.apply("GlobalAveragePool", source.name), source.sample.mean((1, 2), keepdims=True))
 
-    def _sigmoid(self, source: _Maps) -> _Maps:
-        return _Maps(self.graph.apply("Sigmoid", source.name), reference.sigmoid(source.sample))
+    def _sigmoid(self, source: _Tensor) -> _Tensor:
+        return _Tensor(self.graph.apply("Sigmoid", source.name), reference.sigmoid(source.sample))
 
-    def _multiply(self, left: _Maps, right: _Maps) -> _Maps:
-        return _Maps(self.graph.apply("Mul", left.name, right.name), left.sample * right.sample)
+    def _multiply(self, left: _Tensor, right: _Tensor) -> _Tensor:
+        return _Tensor(self.graph.apply("Mul", left.name, right.name), left.sample * right.sample)

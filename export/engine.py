@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from edge_infer import cache
 from edge_infer.backends.base import Network
 from edge_infer.backends.engines import PROFILES, TURING, Engine, engine_cache, engine_key, machine_key
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import BackendError
 from edge_infer.kernels.cuda.driver import Gpu
+from edge_infer.system import cache
 
 
 def compile_engine(network: Network, head_inside: bool, library: TensorRt, gpu: Gpu | None) -> Engine:

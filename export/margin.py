@@ -6,46 +6,33 @@ from typing import Any
 import numpy as np
 
 from edge_infer.arrays import Floats, Integers
-from edge_infer.errors import ModelError, UsageError
-from edge_infer.export.precision import check_precision
+from edge_infer.errors import ModelError
 from edge_infer.fitting.ranking import auroc
-from edge_infer.fitting.threshold import patients_needed
+from edge_infer.scorers import REJECTED, DecisionRule
 
 MOST_CHANGED = 0.05  # of the decisions
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One model's scores and nearest classes on held-out cases, and its own threshold."""
+    """What one model makes of held-out cases, and of pictures that it should reject."""
 
-    known: Floats  # (N,)
-    known_classes: Integers
-    targets: Integers
-    unknown: Floats  # (M,)
-    unknown_classes: Integers
-    threshold: float
-
-    @staticmethod
-    def of_distances(known: Floats, targets: Integers, unknown: Floats, threshold: float) -> "Scored":
-        return Scored(known.min(1), known.argmin(1), targets, unknown.min(1), unknown.argmin(1), threshold)
+    known: Floats  # (N, C) distances
+    predicted: Integers  # (N,)
+    targets: Integers  # (N,)
+    unknown: Floats  # (M, C) distances
+    rule: DecisionRule
 
     def accuracy(self) -> float:
-        return float((self.known_classes == self.targets).mean())
+        return float((self.predicted == self.targets).mean())
 
     def auroc(self) -> float:
-        scores = np.r_[self.known, self.unknown]
+        scores = np.r_[self.known, self.unknown].min(axis=1)
         return auroc(np.arange(len(scores)) >= len(self.known), scores, np.ones(len(scores)))
 
     def decisions(self) -> Integers:
-        accepted = np.r_[self.known, self.unknown] <= self.threshold
-        return np.where(accepted, np.r_[self.known_classes, self.unknown_classes], -1)
-
-
-def check_settings(false_rejection_rate: float, precision: str, margin: float) -> None:
-    patients_needed(false_rejection_rate)
-    check_precision(precision)
-    if not 0 <= margin <= 1:
-        raise UsageError(f"the margin is {margin}; expected a share between 0 and 1, such as 0.01")
+        known = np.where(self.rule.decide(self.known) == REJECTED, REJECTED, self.predicted)
+        return np.concatenate([known, self.rule.decide(self.unknown)])
 
 
 def check_margin(exact: Scored, lowered: Scored, precision: str, margin: float) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from edge_infer.arrays import Floats, Picture
-from edge_infer.backends.onnx_runtime import Session
-from edge_infer.cores import usable_cores
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.errors import ModelError, UsageError
+from edge_infer.system.cores import usable_cores
 
 PRECISIONS = ("fp32", "fp16", "int8")
 # Half of float16's range, since frames that were not seen here can reach further.
@@ -35,10 +35,6 @@ def check_precision(precision: str) -> None:
         raise UsageError(f"the precision is {precision!r}; expected one of {', '.join(PRECISIONS)}")
 
 
-def stored_type(precision: str, half_weights: bool) -> str:
-    return {"fp16": "float16", "int8": "int8"}.get(precision, "float16" if half_weights else "float32")
-
-
 def lower_precision(graph: bytes, precision: str, pictures: Iterable[Picture]) -> bytes:
     """`graph` in float16, or with its wide convolutions in INT8 and the rest in float16.
 
@@ -50,7 +46,7 @@ def lower_precision(graph: bytes, precision: str, pictures: Iterable[Picture]) -
     model = onnx.load_from_string(graph)
     _widen_stored_weights(model.graph)
     model = onnx.shape_inference.infer_shapes(model)
-    rewriter = _Rewriter(model.graph, _measure_reach(model, pictures), int8=precision == "int8")
+    rewriter = _Rewriter(model.graph, _measure_ranges(model, pictures), int8=precision == "int8")
     rewriter.rewrite()
     if precision == "int8":
         if not rewriter.quantised:
@@ -73,7 +69,7 @@ def _widen_stored_weights(graph: onnx.GraphProto) -> None:
         graph.node.remove(node)
 
 
-def _measure_reach(model: onnx.ModelProto, pictures: Iterable[Picture]) -> dict[str, Floats]:
+def _measure_ranges(model: onnx.ModelProto, pictures: Iterable[Picture]) -> dict[str, Floats]:
     """The largest magnitude of every float32 value: for each channel if it is a feature map."""
     watched = onnx.ModelProto()
     watched.CopyFrom(model)
@@ -83,23 +79,23 @@ def _measure_reach(model: onnx.ModelProto, pictures: Iterable[Picture]) -> dict[
         for value in model.graph.value_info
         if value.name in made and value.type.tensor_type.elem_type == TensorProto.FLOAT
     )
-    session = Session(watched.SerializeToString(), usable_cores())
-    reach: dict[str, Floats] = {}
+    session = OnnxSession(watched.SerializeToString(), usable_cores())
+    amax: dict[str, Floats] = {}
     for picture in pictures:
         for name, value in session.outputs(picture[None, None]).items():
             largest = np.abs(value).max(axis=(0, 2, 3) if value.ndim == 4 else None, initial=0)
-            reach[name] = np.maximum(reach.get(name, 0), largest)
-    return reach
+            amax[name] = np.maximum(amax.get(name, 0), largest)
+    return amax
 
 
 class _Rewriter:
     """Walks the nodes in order, and gives each its inputs in the type in which it runs."""
 
-    def __init__(self, graph: onnx.GraphProto, reach: dict[str, Floats], int8: bool) -> None:
-        self._graph, self._reach, self._int8 = graph, reach, int8
+    def __init__(self, graph: onnx.GraphProto, amax: dict[str, Floats], int8: bool) -> None:
+        self._graph, self._amax, self._int8 = graph, amax, int8
         self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
         self._shapes = {value.name: value.type.tensor_type.shape.dim for value in graph.value_info}
-        floats = [*reach, *(name for name, array in self._constants.items() if array.dtype == np.float32)]
+        floats = [*amax, *(name for name, array in self._constants.items() if array.dtype == np.float32)]
         self._is_half = dict.fromkeys(floats, False)
         self._nodes: list[onnx.NodeProto] = []
         self._made: set[str] = set()
@@ -118,7 +114,7 @@ class _Rewriter:
             self._nodes.append(node)
             for at, name in enumerate(node.output):
                 if half and name in self._is_half:
-                    _check_fits(f"the output of {node.op_type} {node.name or name}", self._reach[name])
+                    _check_fits(f"the output of {node.op_type} {node.name or name}", self._amax[name])
                     self._is_half[name] = True
                     if name == output:
                         node.output[at] = f"{name}.fp16"
@@ -139,7 +135,7 @@ class _Rewriter:
             _check_fits(f"the weight {name}", self._constants[name])
             return self._constant(converted, self._constants[name].astype(np.float16))
         if half:
-            _check_fits(f"the value {name}", self._reach[name])
+            _check_fits(f"the value {name}", self._amax[name])
         return self._add("Cast", [name], converted, to=TensorProto.FLOAT16 if half else TensorProto.FLOAT)
 
     def _is_wide_convolution(self, node: onnx.NodeProto) -> bool:
@@ -153,14 +149,14 @@ class _Rewriter:
     def _quantise(self, source: str, weight_name: str, prefix: str) -> list[str]:
         """Symmetric, with a scale for the whole input and one for each filter, as TensorRT wants.
 
-        Channels differ widely in reach, so half of that spread first moves into the weights (Xiao et al. 2023).
+        Channels differ widely in range, so half of that spread first moves into the weights (Xiao et al. 2023).
         """
-        weight, reach = self._constants[weight_name], self._reach[source]
-        reach, columns = (np.maximum(v, 1e-3 * v.max() + 1e-12) for v in (reach, np.abs(weight).max(axis=(0, 2, 3))))
-        gains = np.sqrt(columns / reach)
+        weight, amax = self._constants[weight_name], self._amax[source]
+        amax, columns = (np.maximum(v, 1e-3 * v.max() + 1e-12) for v in (amax, np.abs(weight).max(axis=(0, 2, 3))))
+        gains = np.sqrt(columns / amax)
         gains = (gains / np.median(gains)).astype(np.float16)[None, :, None, None]
         weight = weight / gains
-        step = self._constant(f"{prefix}.step", _half_step((reach * gains.ravel()).max()))
+        step = self._constant(f"{prefix}.step", _half_step((amax * gains.ravel()).max()))
         zero = self._constant("int8.zero", np.zeros((), np.int8))
         value = self._add(
             "Mul", [self._convert(source, True), self._constant(f"{prefix}.gains", gains)], f"{prefix}.in"
@@ -186,8 +182,8 @@ class _Rewriter:
         return output
 
 
-def _half_step(reach: Floats) -> NDArray[np.float16]:
-    return np.asarray(np.maximum(reach / 127, np.finfo(np.float16).smallest_normal), np.float16)
+def _half_step(amax: Floats) -> NDArray[np.float16]:
+    return np.asarray(np.maximum(amax / 127, np.finfo(np.float16).smallest_normal), np.float16)
 
 
 def _check_fits(what: str, values: Floats) -> None:

@@ -11,14 +11,15 @@ import torch
 import torch._inductor.config
 from torch import cuda, nn
 
-from edge_infer.backends.base import Network, gpu_errors
+from edge_infer.backends.base import Network
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
 from edge_infer.errors import BackendError
 from edge_infer.kernels.cuda.driver import Resource, bindings, open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
 from edge_infer.kernels.cuda.streams import Graph, Stream
-from edge_infer.kernels.mbconv import Backbone, Block, Dense, Spatial
+from edge_infer.kernels.mbconv import Block, Dense, EfficientNet, Spatial
+from edge_infer.system.gpu import gpu_errors
 
 _DEVICE = "cuda"
 
@@ -34,7 +35,7 @@ def _convolution(layer: Dense | Spatial, grouped: bool = False) -> nn.Module:
     return module if even else nn.Sequential(nn.ZeroPad2d((before, after, before, after)), module)
 
 
-class _Block(nn.Module):
+class _TorchBlock(nn.Module):
     def __init__(self, block: Block) -> None:
         super().__init__()
         expansion = [_convolution(block.expand), nn.SiLU()] if block.expand else []
@@ -51,12 +52,12 @@ class _Block(nn.Module):
 class TorchBackbone(nn.Module):
     """From uint8 pixels (N, 1, size, size) to float32 features."""
 
-    def __init__(self, backbone: Backbone, device: str, dtype: torch.dtype) -> None:
+    def __init__(self, backbone: EfficientNet, device: str, dtype: torch.dtype) -> None:
         super().__init__()
         self._scale, self._offset, self._length, self._dtype = backbone.scale, backbone.offset, backbone.length, dtype
         self._centre = None if backbone.centre is None else torch.tensor(backbone.centre, device=device)
         self.stem = nn.Sequential(_convolution(backbone.stem), nn.SiLU())
-        self.body = nn.Sequential(*map(_Block, backbone.blocks), _convolution(backbone.top), nn.SiLU())
+        self.body = nn.Sequential(*map(_TorchBlock, backbone.blocks), _convolution(backbone.top), nn.SiLU())
         self.classifier = _convolution(backbone.classifier) if backbone.classifier else nn.Identity()
         self.requires_grad_(False).eval().to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

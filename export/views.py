@@ -1,176 +1,114 @@
-"""Exports a view classifier: the graph, its statistics, its threshold and its probes."""
+"""The view classifier's part in an export."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edge_infer import atomic
-from edge_infer.arrays import Floats, Picture
-from edge_infer.backends.onnx_runtime import Session
-from edge_infer.cores import usable_cores
-from edge_infer.export.check import FLOAT32_TOLERANCE, HALF_WEIGHTS_TOLERANCE, check_against_checkpoint
-from edge_infer.export.features import Extracted, extract, real_inputs, scrambled_inputs
-from edge_infer.export.graph import backbone_graph
-from edge_infer.export.manifests import first_manifest, write_model
-from edge_infer.export.margin import Scored, check_margin, check_settings
-from edge_infer.export.precision import lower_precision, stored_type
-from edge_infer.export.rates import clip_rates
-from edge_infer.fitting.gaussians import MIN_SHRINKAGE
-from edge_infer.fitting.temperature import fit_temperature
-from edge_infer.fitting.threshold import Features, fit_threshold, note_too_few, patient_weights, score_percentiles
-from edge_infer.manifest import Manifest, Scorer
-from edge_infer.model_folder import MODEL_FILES, ModelFolder
-from edge_infer.progress import SILENT, Progress
-from edge_infer.scorers.base import Evidence
-from edge_infer.scorers.mahalanobis import DEFAULT_SCORER, Mahalanobis, find_variant
-from edge_infer.synthetic import draw_probes
-from edge_infer.training.checkpoint import Checkpoint
-from edge_infer.training.roles import Roles, find_roles
+from edge_infer.arrays import Picture
+from edge_infer.backends import load_backend
+from edge_infer.backends.onnx_runtime import OnnxSession
+from edge_infer.data.samples import Sample, count_patients
+from edge_infer.export.check import check_against_checkpoint
+from edge_infer.export.margin import Scored
+from edge_infer.export.pipeline import Exporter, ExportOptions, run_export
+from edge_infer.fitting.threshold import patient_weights, rejected_share
+from edge_infer.model_folder import Manifest, ModelFolder, ViewHead
+from edge_infer.progress import Progress
+from edge_infer.scorers.mahalanobis import DEFAULT_SCORER
+from edge_infer.system.cores import usable_cores
+from edge_infer.training.fit import Fitted
+from edge_infer.training.views.augment import as_same_scanner
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from edge_infer.training.views.fit import ViewFitter, spread_inputs
+from edge_infer.training.views.splits import find_splits
+from edge_infer.training.views.unknowns import scramble
+from edge_infer.views.classifier import ViewClassifier
 
 _CHECKED_FRAMES = 128
-_RANGE_FRAMES = 128  # each also redrawn once
+_RANGE_FRAMES = 128  # each also augmented once
 _UNKNOWN_FRAMES = 256
-_STORED_UNKNOWNS = 136
-# For a model with views that were learnt from simulation alone. Real scans vary in directions in which simulated
-# ones hardly do, and the temperature is fitted without a real scan of those views.
-_SIMULATED_SHRINKAGE = 0.9
-_SIMULATED_ODDS = 3.0
-_SIMULATED_BORDERLINE = 1.1  # its threshold is wide already, and unknown pictures lie just beyond it
+# Every frame of the measured files is run, so a large set is sampled.
+_MOST_FILES = 300
+_MOST_FRAMES = 5_000
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A model, with the frames that gave its statistics, and the held-out ones that set its threshold."""
-
-    model: ModelFolder
-    training: Features
-    held_out: Extracted
-    distances: Floats  # of the held-out frames
-
-    def score(self, unknown: list[Picture]) -> Scored:
-        session = Session(self.model.backbone, usable_cores())
-        features = np.concatenate([session(picture[None, None]) for picture in unknown])
-        model, targets = self.model, self.held_out.features.targets
-        distances = model.scorer.distances(features)
-        return Scored.of_distances(self.distances, targets, distances, model.manifest.scorer.threshold)
+def export_views(checkpoint: str | PathLike[str], out: str | PathLike[str], **options: Any) -> Manifest:
+    """Write the model folder `out` from a view checkpoint. `options` are the fields of `ExportOptions`."""
+    return run_export(ViewExporter, checkpoint, out, ExportOptions(**options))
 
 
-@dataclass(frozen=True)
-class Fitter:
-    """Fits the statistics, the threshold and the probes to a graph's own features."""
+class ViewExporter(Exporter):
+    def __init__(self, checkpoint: Path, options: ExportOptions) -> None:
+        trained = ViewCheckpoint.read(checkpoint)
+        self._recipe, self._tolerance, self._progress = trained.recipe, options.tolerance, options.progress
+        network, best_epoch = trained.best_network(checkpoint, options.progress)
+        self._splits = splits = find_splits(trained, options.data, options.progress, options.hearts)
+        self._has_files = not any(sample.simulated for sample in splits.calibration)
+        if not self._has_files:
+            advice = "Set it on real scans with `edge-infer calibrate`."
+            options.progress.note(f"The threshold is set on simulated views. {advice}")
+        scorer = options.scorer or DEFAULT_SCORER
+        self.backbone = network.backbone
+        self.fitter = ViewFitter(trained, splits, scorer, options.false_rejection_rate, options.progress)
+        self.unknowns = "labelled" if splits.unknown else "synthetic"
+        self.provenance = {"best_epoch": best_epoch}
+        if trained.hearts:
+            self.provenance["simulated_only"] = splits.simulated_only
+            self.provenance["training_hearts"] = count_patients(s for s in splits.training if s.simulated)
+            self.provenance["training_patients"] = count_patients(s for s in splits.training if not s.simulated)
 
-    trained: Checkpoint
-    roles: Roles
-    scorer: str
-    rate: float
-    progress: Progress
+    def calibration_inputs(self) -> Iterator[Picture]:
+        return spread_inputs(self._splits.training, self._recipe, _RANGE_FRAMES, copies=1)
 
-    def fit(self, graph: bytes, precision: str = "fp32") -> Fitted:
-        recipe, classes, session = self.trained.recipe, self.trained.classes, Session(graph, threads=1)
-        simulated = bool(self.roles.simulated_only)
-        training, calibration = (
-            extract(session, samples, classes, recipe, f"{title} in {precision}", self.progress)
-            for samples, title in (
-                (self.roles.for_statistics, "Fitting statistics"),
-                (self.roles.calibration, "Setting the threshold"),
-            )
-        )
-        fitted, shrinkage = training.features, _SIMULATED_SHRINKAGE if simulated else MIN_SHRINKAGE
-        scorer = Mahalanobis.fit(Evidence(fitted.values, fitted.targets), self.scorer, shrinkage)
-        distances = scorer.distances(calibration.features.values)
-        # Some redrawings ruin a scan, and a threshold that made room for those would let unknown views through.
-        # But to a view learnt from simulation every real scan is from another scanner, so then they count.
-        counted = calibration.original | simulated
-        held_out, scores = calibration.features.rows(counted), distances[counted].min(axis=1)
-        threshold, method = fit_threshold(
-            fitted, held_out, scores, self.rate, self.scorer, training.original, shrinkage
-        )
-        near = counted | (distances.min(axis=1) <= threshold)  # confidence matters only for those
-        temperature = fit_temperature(distances[near], calibration.features.targets[near])
-        settings = Scorer(threshold, temperature, self.scorer, floor=min(0.0, 2 * float(scores.min())))
-        if simulated:
-            settings = replace(settings, least_odds=_SIMULATED_ODDS, borderline=_SIMULATED_BORDERLINE)
-        manifest = first_manifest(self.trained, classes, settings, method, self.rate, fitted, held_out, precision)
-        quantiles, probes = score_percentiles(scores, held_out.patients), draw_probes(recipe.size_px)
-        model = ModelFolder(manifest, graph, scorer.classes, scorer.background, quantiles, probes)
-        if self.roles.simulated_unknown:
-            pictures = real_inputs(self.roles.simulated_unknown, recipe, _STORED_UNKNOWNS)
-            unknowns = np.concatenate([session(picture[None, None]) for picture in pictures])
-            model = replace(model, unknowns=unknowns.astype(np.float16))
-        return Fitted(model.with_new_probes(), fitted, calibration, distances)
+    def check(self, model: ModelFolder[ViewHead]) -> dict[str, Any]:
+        inputs = spread_inputs(self._splits.calibration + self._splits.unknown, self._recipe, _CHECKED_FRAMES)
+        tracked = self._progress.track(inputs, "Checking", None)
+        return check_against_checkpoint(model, self.backbone, tracked, self._tolerance)
 
+    def score(self, fitted: Fitted) -> Scored:
+        """The unknowns are the data's own, or else held-out frames that are scrambled into no view."""
+        pictures = spread_inputs(self._splits.unknown or self._splits.calibration, self._recipe, _UNKNOWN_FRAMES)
+        if not self._splits.unknown:
+            rng = np.random.default_rng(self._recipe.seed)
+            pictures = (as_same_scanner(picture, rng, scramble) for picture in pictures)
+        model, known = fitted.model, fitted.distances
+        unknown = model.head.scorer.distances(OnnxSession(model.backbone, usable_cores()).embed_each(pictures))
+        return Scored(known, known.argmin(axis=1), fitted.held_out.targets, unknown, model.manifest.scorer)
 
-def export_views(
-    checkpoint: str | PathLike[str],
-    out: str | PathLike[str],
-    *,
-    data: str | PathLike[str] | None = None,
-    hearts: str | PathLike[str] | None = None,
-    false_rejection_rate: float = 0.05,
-    scorer: str = DEFAULT_SCORER,
-    precision: str = "fp32",
-    margin: float = 0.01,
-    half_weights: bool = False,
-    licence: str | None = None,
-    notice: str | None = None,
-    force: bool = False,
-    progress: Progress = SILENT,
-) -> Manifest:
-    """Write the model folder `out` from a checkpoint folder. `data` and `hearts` default to its own.
+    def measure(self, fitted: Fitted) -> dict[str, float]:
+        model, frames, original = fitted.model, fitted.held_out, fitted.held_out.original
+        decisions = model.manifest.scorer.decide(fitted.distances)
+        right = fitted.distances.argmin(axis=1) == frames.targets
+        rates = {
+            "right_view": float(patient_weights(frames.patients[original]) @ right[original]),
+            "frames_rejected": rejected_share(decisions[original], frames.patients[original]),
+            "frames_rejected_with_augmentation": rejected_share(decisions, frames.patients),
+        }
+        return rates | self._file_rates(model) if self._has_files else rates
 
-    Below fp32, the statistics and the threshold are fitted again, and accuracy and AUROC may fall by `margin`.
-    """
-    folder, out = Path(checkpoint), Path(out)
-    check_settings(false_rejection_rate, precision, margin)
-    find_variant(scorer)
-    atomic.check_replaceable(out, MODEL_FILES, force)
-    trained = Checkpoint.read(folder)
-    recipe = trained.recipe
-    network, best_epoch = trained.best_network(folder, progress)
-    roles = find_roles(trained, data, progress, hearts)
-    training, calibration, unknown = roles.training, roles.calibration, roles.unknown
-    note_too_few(len({sample.patient for sample in calibration}), false_rejection_rate, progress)
-    if any(sample.simulated for sample in calibration):
-        progress.note("The threshold is set on simulated views. Set it on real scans with `edge-infer calibrate`.")
-
-    progress.note(f"Writing {recipe.backbone} as ONNX.")
-    half_weights = half_weights and precision == "fp32"
-    graph = backbone_graph(network.backbone, recipe.size_px, half_weights)
-    ranging = progress.track(real_inputs(training, recipe, _RANGE_FRAMES, redrawn=1), "Measuring ranges", None)
-    lowered = lower_precision(graph, precision, ranging)
-    fitter = Fitter(trained, roles, scorer, false_rejection_rate, progress)
-    fitted = fitter.fit(graph)
-    inputs = progress.track(real_inputs(calibration + unknown, recipe, _CHECKED_FRAMES), "Checking", None)
-    tolerance = HALF_WEIGHTS_TOLERANCE if half_weights else FLOAT32_TOLERANCE
-    provenance: dict[str, Any] = {
-        "best_epoch": best_epoch,
-        "stored_weights": stored_type(precision, half_weights),
-        "check": check_against_checkpoint(fitted.model, network.backbone, inputs, tolerance),
-    }
-    if trained.hearts:
-        provenance["simulated_only"] = roles.simulated_only
-        provenance["training_hearts"] = len({sample.patient for sample in training if sample.simulated})
-        provenance["training_patients"] = len({sample.patient for sample in training if not sample.simulated})
-    if precision != "fp32":
-        exact, fitted = fitted, fitter.fit(lowered, precision)
-        strange = list((real_inputs if unknown else scrambled_inputs)(unknown or calibration, recipe, _UNKNOWN_FRAMES))
-        cost = check_margin(exact.score(strange), fitted.score(strange), precision, margin)
-        provenance["precision"] = cost | {"unknowns": "labelled" if unknown else "synthetic"}
-
-    measured = _frame_rates(fitted) | clip_rates(fitted.model, calibration, unknown, progress)
-    return write_model(fitted.model, out, force, measured, provenance, licence, notice)
+    def _file_rates(self, model: ModelFolder[ViewHead]) -> dict[str, float]:
+        """Through the runtime that will deploy it, and so after smoothing."""
+        with ViewClassifier(model, load_backend(model.network(), model.manifest.fitted_by)) as classifier:
+            frames, clips = _rejected(classifier, self._splits.calibration, "Measuring held-out files", self._progress)
+            rates = {"smoothed_frames_rejected": frames, "clips_rejected": clips}
+            if unknown := self._splits.unknown:
+                _, clips = _rejected(classifier, unknown, "Measuring unknown views", self._progress)
+                rates["unknown_clips_rejected"] = clips
+        return rates
 
 
-def _frame_rates(fitted: Fitted) -> dict[str, Any]:
-    features, original, distances = fitted.held_out.features, fitted.held_out.original, fitted.distances
-    rejected = distances.min(axis=1) > fitted.model.manifest.scorer.threshold
-    right = distances.argmin(axis=1) == features.targets
-    weights = patient_weights(features.patients[original])
-    return {
-        "right_view": float(weights @ right[original]),
-        "frames_rejected": float(weights @ rejected[original]),
-        "frames_rejected_with_augmentation": float(patient_weights(features.patients) @ rejected),
-    }
+def _rejected(classifier: ViewClassifier, samples: list[Sample], title: str, progress: Progress) -> tuple[float, float]:
+    """The shares of frames and of files that are rejected. The files come in random order."""
+    within = np.searchsorted(np.cumsum([len(sample.usable) for sample in samples]), _MOST_FRAMES) + 1
+    samples = samples[: min(int(within), _MOST_FILES)]
+    frames, clips = [], []
+    for sample in progress.track(samples, title, len(samples)):
+        result = classifier.classify(sample.path)
+        rejected = sum(part.end_frame - part.start_frame + 1 for part in result.segments if part.view is None)
+        frames.append(rejected / result.frames)
+        clips.append(not result.accepted)
+    weights = patient_weights(np.array([sample.patient for sample in samples]))
+    return float(weights @ frames), float(weights @ clips)

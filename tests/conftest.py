@@ -1,15 +1,16 @@
-"""One small model, trained and exported through the command line, that the other tests share."""
+"""Small models, made through the command line, that the other tests share."""
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from PIL import Image
 
 from edge_infer import ViewClassifier
-from tests.films import FINDINGS, write_films
-from tests.hearts import write_hearts
-from tests.scans import cli, dicom, save, scan, scans, write_video
+from tests.support.films import FINDINGS, write_films
+from tests.support.hearts import write_hearts
+from tests.support.scans import TINY_RECIPE, cli, dicom, save, scan, scans, write_video
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -42,10 +43,9 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def checkpoint(table, tmp_path_factory):
-    out = tmp_path_factory.mktemp("trained") / "checkpoint"
-    small = ["--backbone", "test_efficientnet", "--no-pretrained", "--size", 64, "--batch-size", 16]
-    recipe = ["--epochs", 40, "--learning-rate", 0.004, "--synthetic-unknowns", 0.3, "--unknown", "other"]
-    cli("train", "views", "--data", table, "--out", out, *small, *recipe)
+    """Each kind of processor would train other weights, so these are stored. They are 70 epochs on `table`."""
+    out, stored = tmp_path_factory.mktemp("trained") / "checkpoint", Path(__file__).parent / "support/tiny-checkpoint"
+    cli("train", "views", "--data", table, "--out", out, *TINY_RECIPE, "--epochs", 0, "--start-from", stored)
     return out
 
 
@@ -78,7 +78,7 @@ def film_table(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def chest_checkpoint(film_table):
+def xray_checkpoint(film_table):
     out = film_table.with_name("checkpoint")
     small = ["--backbone", "test_efficientnet", "--no-pretrained", "--size", 64, "--features", 48]
     head = ["--subspaces", 5, "--hidden", 24, "--embedding", 8, "--shots", 3, "--queries", 3]
@@ -88,9 +88,9 @@ def chest_checkpoint(film_table):
 
 
 @pytest.fixture(scope="session")
-def chest_base(chest_checkpoint):
-    cli("export", chest_checkpoint, "--out", chest_checkpoint.with_name("base"))
-    return chest_checkpoint.with_name("base")
+def xray_base(xray_checkpoint):
+    cli("export", xray_checkpoint, "--out", xray_checkpoint.with_name("base"))
+    return xray_checkpoint.with_name("base")
 
 
 @pytest.fixture(scope="session")
@@ -102,6 +102,6 @@ def support(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def chest_path(chest_base, support):
-    cli("enroll", "--support", support, "--model", chest_base, "--out", chest_base.with_name("enrolled"))
-    return chest_base.with_name("enrolled")
+def xray_path(xray_base, support):
+    cli("enroll", "--support", support, "--model", xray_base, "--out", xray_base.with_name("enrolled"))
+    return xray_base.with_name("enrolled")

@@ -13,50 +13,46 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from edge_infer import atomic, preprocess
 from edge_infer.errors import ModelError, UsageError
-from edge_infer.labels import UNKNOWN
+from edge_infer.model_folder import CHECKPOINT
+from edge_infer.preprocess.echo import ECHO_METHOD
 from edge_infer.progress import SILENT, Progress
-from edge_infer.training.fewshot.network import FewShotNetwork
-from edge_infer.training.network import Backbone, ViewNetwork
-from edge_infer.training.recipe import FewShotRecipe, Recipe
-from edge_infer.xray import preprocess as film_preprocess
+from edge_infer.system import atomic
+from edge_infer.training.recipe import AnyRecipe
 
 FORMAT_VERSION = 2
-DESCRIPTION = "checkpoint.json"
 BEST_WEIGHTS = "weights.safetensors"
 RESUME_STATE = "resume.safetensors"
-CHECKPOINT_FILES = (DESCRIPTION, BEST_WEIGHTS, RESUME_STATE)
+CHECKPOINT_FILES = (CHECKPOINT, BEST_WEIGHTS, RESUME_STATE)
 
 
-Settings = TypeVar("Settings", Recipe, FewShotRecipe)
-Net = TypeVar("Net", bound=torch.nn.Module)
-Kind = TypeVar("Kind", bound="AnyCheckpoint[Any, Any]")
+AnyNetwork = TypeVar("AnyNetwork", bound=torch.nn.Module)
+Kind = TypeVar("Kind", bound="Checkpoint[Any, Any]")
 
 
 @dataclass(frozen=True)
-class AnyCheckpoint(ABC, Generic[Settings, Net]):
+class Checkpoint(ABC, Generic[AnyRecipe, AnyNetwork]):
     """What a training run was asked to do. It does not change while the run goes on."""
 
-    TASK: ClassVar[str]
+    COMMAND: ClassVar[str]  # the word after `edge-infer train`, which is stored as its task
     RECIPE: ClassVar[type]
 
-    recipe: Settings
+    recipe: AnyRecipe
     classes: list[str]  # those that it trains on
     data: str  # where the data was, for `export` to find it again. Empty if there were only hearts.
     splits: dict[str, str] = field(repr=False)  # by file digest
     labels_digest: str  # changes if any file's label does
-    preprocessing: str = preprocess.METHOD
+    preprocessing: str = ECHO_METHOD
     format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
-        atomic.write_file(folder / DESCRIPTION, json.dumps({"task": self.TASK} | asdict(self), indent=1).encode())
+        atomic.write_file(folder / CHECKPOINT, json.dumps({"task": self.COMMAND} | asdict(self), indent=1).encode())
 
     @classmethod
     def read(cls: type[Kind], folder: Path) -> Kind:
         with _description(folder) as fields:
-            if (task := fields.pop("task")) != cls.TASK:
-                raise ModelError(f"{folder}: is from `train {task}`, and this needs one from `train {cls.TASK}`")
+            if (task := fields.pop("task")) != cls.COMMAND:
+                raise ModelError(f"{folder}: is from `train {task}`, and this needs one from `train {cls.COMMAND}`")
             if fields["preprocessing"] != cls.preprocessing:
                 raise ModelError(
                     f"{folder}: was trained with the preprocessing {fields['preprocessing']!r}; train again"
@@ -70,9 +66,9 @@ class AnyCheckpoint(ABC, Generic[Settings, Net]):
         return Path(self.data if given is None else given)
 
     @abstractmethod
-    def new_network(self, pretrained: bool) -> Net: ...
+    def new_network(self, pretrained: bool) -> AnyNetwork: ...
 
-    def best_network(self, folder: Path, progress: Progress = SILENT) -> tuple[Net, dict[str, Any]]:
+    def best_network(self, folder: Path, progress: Progress = SILENT) -> tuple[AnyNetwork, dict[str, Any]]:
         """The network at its best epoch so far, ready for inference, and that epoch's figures."""
         if not (folder / BEST_WEIGHTS).is_file():
             raise ModelError(f"{folder}: has not finished an epoch; run the same `train` command to resume it")
@@ -87,47 +83,22 @@ class AnyCheckpoint(ABC, Generic[Settings, Net]):
         return network.eval(), figures
 
 
-@dataclass(frozen=True)
-class Checkpoint(AnyCheckpoint[Recipe, ViewNetwork]):
-    TASK, RECIPE = "views", Recipe
-
-    hearts: str | None = None  # where they were, if it learnt from simulation
-
-    @property
-    def outputs(self) -> list[str]:
-        """What each of the network's logits stands for."""
-        return [*self.classes, UNKNOWN] if self.recipe.learns_unknowns else self.classes
-
-    def new_network(self, pretrained: bool) -> ViewNetwork:
-        return ViewNetwork(Backbone(self.recipe.backbone, self.recipe.size_px, pretrained), len(self.outputs))
-
-
-@dataclass(frozen=True)
-class FewShotCheckpoint(AnyCheckpoint[FewShotRecipe, FewShotNetwork]):
-    TASK, RECIPE = "fewshot", FewShotRecipe
-
-    preprocessing: str = film_preprocess.METHOD
-
-    def new_network(self, pretrained: bool) -> FewShotNetwork:
-        return FewShotNetwork(self.recipe, len(self.classes), pretrained)
-
-
-def read_task(folder: Path) -> str:
+def read_command(folder: Path) -> str:
     with _description(folder) as fields:
         return str(fields["task"])
 
 
 @contextmanager
 def _description(folder: Path) -> Iterator[dict[str, Any]]:
-    if not (folder / DESCRIPTION).is_file():
-        raise ModelError(f"{folder}: has no {DESCRIPTION}; expected a folder from `edge-infer train`")
+    if not (folder / CHECKPOINT).is_file():
+        raise ModelError(f"{folder}: has no {CHECKPOINT}; expected a folder from `edge-infer train`")
     try:
-        fields = json.loads((folder / DESCRIPTION).read_bytes())
+        fields = json.loads((folder / CHECKPOINT).read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:
             raise ModelError(f"{folder}: has checkpoint format {version}; upgrade edge-infer to open it")
         yield fields
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(f"{folder / DESCRIPTION}: is damaged ({error!r}); restore it or train again") from error
+        raise ModelError(f"{folder / CHECKPOINT}: is damaged ({error!r}); restore it or train again") from error
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], facts: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The network that is trained: a timm backbone on grey pixels, under a linear classifier."""
+"""A timm backbone on grey pixels."""
 
 from typing import Any
 
@@ -54,16 +54,3 @@ def _find_in_timm(name: str) -> Any:
         return timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise UsageError(f"{name!r} names weights that timm does not have") from error
-
-
-class ViewNetwork(nn.Module):
-    """Maps pixels to logits. Only its backbone is exported."""
-
-    def __init__(self, backbone: Backbone, outputs: int) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.classifier = nn.Linear(backbone.width, outputs)
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.classifier(self.backbone(pixels))
-        return logits

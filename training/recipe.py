@@ -1,9 +1,10 @@
 """The settings of each kind of training."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
+from edge_infer.data import UNKNOWN
 from edge_infer.errors import UsageError
-from edge_infer.labels import UNKNOWN
 
 SIMULATED_FRAMES = 8000
 _SHARED_LIMITS = {"size_px": (32, 1024), "epochs": (0, 100_000), "learning_rate": (1e-9, 1), "seed": (0, 2**32 - 1)}
@@ -108,3 +109,6 @@ def _check_limits(recipe: object, limits: dict[str, tuple[float, float]]) -> Non
     for name, (low, high) in limits.items():
         if not low <= getattr(recipe, name) <= high:
             raise UsageError(f"{name} is {getattr(recipe, name)}; expected {low} to {high}")
+
+
+AnyRecipe = TypeVar("AnyRecipe", Recipe, FewShotRecipe)

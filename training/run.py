@@ -5,29 +5,30 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from edge_infer import atomic
+from edge_infer.data.samples import Sample, count_patients
 from edge_infer.errors import UsageError
+from edge_infer.model_folder import CHECKPOINT
 from edge_infer.progress import Progress
-from edge_infer.samples import Sample
-from edge_infer.training import team
-from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, DESCRIPTION, RESUME_STATE, AnyCheckpoint
+from edge_infer.system import atomic
+from edge_infer.training import distributed
+from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, RESUME_STATE, Checkpoint
 
 _START_AGAIN = "choose another --out, or start again with --force"
 
 
-class Run:
+class TrainingRun:
     """Made before the data is read, so that a wrong call fails at once. Nothing is written until `begin`."""
 
-    def __init__(self, kind: type[AnyCheckpoint[Any, Any]], out: Path, recipe: Any, force: bool) -> None:
+    def __init__(self, kind: type[Checkpoint[Any, Any]], out: Path, recipe: Any, force: bool) -> None:
         self._out, self._force = out, force
-        self._earlier = earlier = kind.read(out) if (out / DESCRIPTION).exists() and not force else None
+        self._earlier = earlier = kind.read(out) if (out / CHECKPOINT).exists() and not force else None
         if earlier is None:
             atomic.check_replaceable(out, CHECKPOINT_FILES, force)
         elif changed := [name for name, value in asdict(recipe).items() if getattr(earlier.recipe, name) != value]:
             raise UsageError(f"{out}: was trained with another {', '.join(changed)}; {_START_AGAIN}")
         self.resuming = earlier is not None and (out / RESUME_STATE).exists()
 
-    def has_finished(self, checkpoint: AnyCheckpoint[Any, Any], progress: Progress) -> bool:
+    def has_finished(self, checkpoint: Checkpoint[Any, Any], progress: Progress) -> bool:
         if not (earlier := self._earlier):
             return False
         if (earlier.splits, earlier.labels_digest) != (checkpoint.splits, checkpoint.labels_digest):
@@ -36,21 +37,21 @@ class Run:
             progress.note(f"{self._out} has already finished training.")
         return finished
 
-    def begin(self, checkpoint: AnyCheckpoint[Any, Any]) -> None:
+    def begin(self, checkpoint: Checkpoint[Any, Any]) -> None:
         def write() -> None:
             if self._earlier is None:
                 with atomic.new_folder(self._out, CHECKPOINT_FILES, self._force) as draft:
                     checkpoint.write(draft)
 
-        team.by_first(write)
+        distributed.on_rank_zero(write)
 
 
 def describe_splits(samples: list[Sample], progress: Progress) -> tuple[dict[str, str], str]:
     """Each file's split, and a digest that changes if any label does."""
     for split in ("train", "val", "calibration", "test"):
         if members := [sample for sample in samples if sample.split == split and not sample.simulated]:
-            patients, labels = len({sample.patient for sample in members}), sorted({s.label for s in members})
-            progress.note(f"{split}: {len(members)} files of {patients} patients, in {', '.join(labels)}")
+            labels = ", ".join(sorted({sample.label for sample in members}))
+            progress.note(f"{split}: {len(members)} files of {count_patients(members)} patients, in {labels}")
         if hearts := {sample.patient for sample in samples if sample.split == split and sample.simulated}:
             progress.note(f"{split}: simulated views of {len(hearts)} hearts")
     labels_digest = hashlib.sha256("\n".join(sample.label for sample in samples).encode()).hexdigest()

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from edge_infer.data.samples import Sample
 from edge_infer.errors import UsageError
-from edge_infer.samples import Sample
 
 _SHARES = {"calibration": 0.15, "val": 0.10}
 _PATIENTS_FOR_5_PERCENT = 19

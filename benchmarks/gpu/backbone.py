@@ -19,13 +19,13 @@ from benchmarks.gpu.contest import Entrant, percentiles, run_contest
 from benchmarks.gpu.turns import alone_on_the_gpu, preparing, tune_in_turns
 from edge_infer import ViewClassifier
 from edge_infer.backends import Backend, load_backend
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.export.build import build, find_builder
 from edge_infer.export.stand_in import write_stand_in
 from edge_infer.export.torch_peer import TorchPeer
 from edge_infer.model_folder import ModelFolder
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
-from tests.backbones import error
+from tests.support.backbones import error
 
 TOLERANCE = 0.01
 TUNING_S = 150
@@ -58,7 +58,7 @@ def time_paced(classifier: ViewClassifier, fps: int) -> dict:
 
 
 def load_peers(half: Path) -> dict[str, Callable[[], Backend]]:
-    network = ModelFolder.read(half).network(features=True)
+    network = ModelFolder.open(half).network(features=True)
 
     def tensorrt() -> Backend:
         find_builder()
@@ -81,8 +81,8 @@ class Case:
         self.half = Path(f"{name}-fp16")
         write_stand_in(f"{name}-fp32", backbone, "fp32")
         write_stand_in(self.half, backbone, "fp16")
-        self.model = ModelFolder.read(Path(f"{name}-fp32"))
-        self.exact = Session(self.model.backbone, 1)(self.model.probes[:, None])
+        self.model = ModelFolder.open(Path(f"{name}-fp32"))
+        self.exact = OnnxSession(self.model.backbone, 1)(self.model.probes[:, None])
         self.classifiers: dict[str, ViewClassifier] = {}
 
     def enter(self, label: str, backend: Backend) -> Entrant:

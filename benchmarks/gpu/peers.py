@@ -9,7 +9,7 @@ import torch
 from edge_infer.kernels.head import Head
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.subspace_vote import SubspaceHead
-from tests.heads import gaussian_weights, random_features, subspace_weights
+from tests.support.heads import gaussian_weights, random_features, subspace_weights
 
 
 @dataclass(frozen=True)

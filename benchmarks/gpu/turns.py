@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 
-from edge_infer.cache import cache_folder
+from edge_infer.system.cache import cache_folder
 
 _held: set[str] = set()
 

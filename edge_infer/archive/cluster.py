@@ -1,8 +1,8 @@
-"""Spreads files over a Ray cluster, with one loaded model for each worker. Outcomes come back in order."""
+"""Spreads files over a Ray cluster, with one loaded model for each worker. Predictions come back in order."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +10,13 @@ from typing import Any
 
 import cv2
 
-from edge_infer.archive.jobs import Classifier, File, Job, Outcome
+from edge_infer.archive.jobs import Job, Outcome
 from edge_infer.backends import GPU_BACKENDS
 from edge_infer.errors import BackendError, EdgeInferError, UsageError
-from edge_infer.views.results import FrameResult
+from edge_infer.model_folder import LoadedModel, Observer
+from edge_infer.outputs.rows import Row
+from edge_infer.sources import InputFile
 
-_FILMS_IN_A_TASK = 32  # whole batches, so that each film is in the batch that one process would give it
 _LANES_FOR_A_GPU = 3
 _log = logging.getLogger(__name__)
 
@@ -24,26 +25,33 @@ class _Worker:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder = job, folder
 
-    def run(self, files: list[File]) -> list[tuple[Outcome, list[FrameResult]]] | EdgeInferError:
+    def run(self, files: list[InputFile]) -> list[tuple[Outcome, list[Row]]] | EdgeInferError:
         """An error is returned, since Ray would wrap a raised one in a traceback."""
-        rows: list[FrameResult] = []  # a task holds one clip, or else films, which have none
+        rows: list[Row] = []
+        observer = Observer(on_step=lambda step: rows.append(step.result))
+        done = []
         try:
-            outcomes = self._job.outcomes(self._classifier, files, lambda _: lambda step: rows.append(step.result))
-            return [(outcome, rows) for outcome in outcomes]
+            for outcome in self._job.outcomes(self._classifier, files, observer):
+                done.append((outcome, rows.copy()))
+                rows.clear()
         except EdgeInferError as error:
             return error
+        return done
 
     @cached_property
-    def _classifier(self) -> Classifier:
+    def _classifier(self) -> LoadedModel:
         cv2.setNumThreads(0)
         try:
             os.chdir(self._folder)  # the process is ours, and relative paths must mean what they do to the user
         except OSError as error:
             raise BackendError(f"a worker cannot see {self._folder}; mount the files alike on every machine") from error
-        return self._job.load()
+        classifier: LoadedModel = self._job.load()
+        return classifier
 
 
-def spread(job: Job, files: list[File], address: str, on_row: Callable[[FrameResult], object]) -> Iterator[Outcome]:
+def spread(
+    job: Job, files: list[InputFile], address: str, on_row: Callable[[Row], object]
+) -> Generator[Outcome, None, None]:
     if address == "local":  # Ray would start a cluster, whose head looks for cloud metadata on the network
         raise UsageError("give the address of a cluster that is running, or auto")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -56,11 +64,11 @@ def spread(job: Job, files: list[File], address: str, on_row: Callable[[FrameRes
             raise BackendError(f"there is no Ray cluster at {address}; start one with `ray start --head`") from error
     workers: list[Any] = []
     try:
-        size = _FILMS_IN_A_TASK if job.model.ensemble else 1
-        tasks = [files[at : at + size] for at in range(0, len(files), size)]
-        workers = _start_workers(job, len(tasks))
+        size = job.task.files_per_batch
+        batches = [files[at : at + size] for at in range(0, len(files), size)]
+        workers = _start_workers(job, len(batches))
         _log.info("Spreading %d files over %d workers.", len(files), len(workers))
-        for done in ray.util.ActorPool(workers).map(lambda worker, task: worker.run.remote(task), tasks):
+        for done in ray.util.ActorPool(workers).map(lambda worker, batch: worker.run.remote(batch), batches):
             if isinstance(done, EdgeInferError):
                 raise done
             for outcome, rows in done:
@@ -88,8 +96,6 @@ def _start_workers(job: Job, most: int) -> list[Any]:
     if not (count := sum(int(node.get(kind, 0) // each) for node in nodes)):
         raise BackendError(f"no machine of the Ray cluster has {threads} cores; lower --threads")
     needs = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": threads}
-    remote, shared = (
-        ray.remote(_Worker).options(max_restarts=3, max_task_retries=3, **needs),
-        ray.put(replace(job, threads=threads)),
-    )
+    remote = ray.remote(_Worker).options(max_restarts=3, max_task_retries=3, **needs)
+    shared = ray.put(replace(job, threads=threads))
     return [remote.remote(shared, Path.cwd()) for _ in range(min(count, most))]

@@ -1,37 +1,20 @@
 """What is done to each file, described so that another machine can do it."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any
 
 from edge_infer.backends import load_backend
-from edge_infer.errors import InputError, OtherModalityError
-from edge_infer.model_folder import ModelFolder
-from edge_infer.outputs import page
-from edge_infer.outputs.clip_report import ClipSection
-from edge_infer.outputs.report import MOST_CLIP_SECTIONS, MOST_THUMBNAILS
-from edge_infer.sources import Clip, expand_folders, open_video
-from edge_infer.sources.films import read_film
-from edge_infer.views.classifier import Step, ViewClassifier
+from edge_infer.errors import InputError
+from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
+from edge_infer.sources import Box, InputFile, expand_folders
+from edge_infer.tasks import TASKS, Task
+from edge_infer.views.drift import Drift
 from edge_infer.views.results import ClipResult
-from edge_infer.xray.classifier import Found, XrayClassifier
-from edge_infer.xray.preprocess import prepare_film
+from edge_infer.views.wanted import wanted_views
 from edge_infer.xray.results import XrayResult
-
-Classifier: TypeAlias = ViewClassifier | XrayClassifier
-# Called as each clip opens. What it returns sees each of that clip's steps.
-Observer: TypeAlias = Callable[[Clip], Callable[[Step], object]]
-
-_THUMBNAIL_PX = 96  # too small for burned-in lettering to be read
-
-
-class File(NamedTuple):
-    path: Path
-    named: bool  # by the user. A file that only turned up in a folder may be of another modality.
-    number: int
 
 
 @dataclass(frozen=True)
@@ -39,69 +22,72 @@ class Outcome:
     path: Path
     result: ClipResult | XrayResult | InputError | None  # None for another modality, which is passed over
     pictures: str = ""  # HTML, for a report
+    decided: int = 0  # frames or films, in this run
     resumed: bool = False  # from an earlier run
+    drift: Drift | None = None  # of the scores up to this file
 
     @property
     def failure(self) -> InputError | None:
-        if isinstance(result := self.result, ClipResult) and result.error:
-            return InputError(self.path, result.error)
-        return result if isinstance(result, InputError) else None
+        """Why the file is unreadable or incomplete, if it is."""
+        if self.result is None or isinstance(self.result, InputError):
+            return self.result
+        return InputError(self.path, self.result.error) if self.result.error else None
 
 
-def list_files(inputs: list[Path]) -> tuple[list[File], int]:
+def list_files(inputs: list[Path]) -> tuple[list[InputFile], int]:
     """The files in and below `inputs`, and how many others were passed over."""
-    (paths, passed_over), named = expand_folders(inputs), set(inputs)
-    return [File(path, path in named, number) for number, path in enumerate(dict.fromkeys(paths))], passed_over
+    paths, passed_over = expand_folders(inputs)
+    named = set(inputs)
+    return [InputFile(path, path in named, number) for number, path in enumerate(dict.fromkeys(paths))], passed_over
 
 
 @dataclass(frozen=True)
 class Job:
-    model: ModelFolder = field(repr=False)
+    model: ModelFolder[Any] = field(repr=False)
     backend: str = "auto"
     threads: int | None = None
     crop: Sequence[int] | None = None
-    pictures: bool = False
-    only: Sequence[str] | None = None  # the wanted views
+    pictures: bool = False  # for a report
+    only: Iterable[str] | None = None  # the wanted views
 
-    def load(self) -> Classifier:
+    def __post_init__(self) -> None:
+        self.task.check_options(crop=self.crop, only=self.only)
+        self.task.check_model(self.model)
+        if self.crop is not None:
+            Box.from_crop(self.crop)
+        if self.only is not None:
+            object.__setattr__(self, "only", wanted_views(self.model.manifest.classes, self.only))
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.model.manifest.task]
+
+    @property
+    def about(self) -> str:
+        return self.task.summary.describe_model(self.model.manifest)
+
+    def load(self) -> Any:
+        """The task's classifier."""
         backend = load_backend(self.model.network(), self.backend, self.threads)
-        if self.model.ensemble:
-            return XrayClassifier(self.model.manifest, backend, self.threads)
-        return ViewClassifier(self.model, backend, self.only)
+        return self.task.classifier(self.model, backend, self.threads, self.only)
 
-    def outcomes(self, classifier: Classifier, files: Iterable[File], observer: Observer) -> Iterator[Outcome]:
+    def outcomes(
+        self, classifier: LoadedModel, files: list[InputFile], observer: Observer
+    ) -> Generator[Outcome, None, None]:
         """One for each file, in order."""
-        if isinstance(classifier, XrayClassifier):
-            return self._films(classifier, deque(files))
-        return (self._clip(classifier, file, observer) for file in files)
+        task, decided = self.task, 0
 
-    def _clip(self, classifier: ViewClassifier, file: File, observer: Observer) -> Outcome:
-        section = ClipSection(classifier.classes) if self.pictures and file.number < MOST_CLIP_SECTIONS else None
+        def on_step(step: Any) -> None:
+            nonlocal decided
+            decided += 1
+            observer.on_step(step)
+            if pictures:
+                pictures.add(step)
 
-        def on_frame(step: Step) -> None:
-            watch(step)
-            if section:
-                section.add(step.result, step.frame)
-
-        try:
-            watch = observer(clip := open_video(file.path, self.crop))
-            return Outcome(file.path, classifier.classify(clip, on_frame), section.html() if section else "")
-        except InputError as error:
-            return Outcome(file.path, None if isinstance(error, OtherModalityError) and not file.named else error)
-
-    def _films(self, classifier: XrayClassifier, files: deque[File]) -> Iterator[Outcome]:
-        with closing(classifier.stream([file.path if file.named else Found(file.path) for file in files])) as results:
-            for result in results:
-                while str((file := files.popleft()).path) != result.source:
-                    yield Outcome(file.path, None)
-                shown = self.pictures and file.number < MOST_THUMBNAILS and not result.error
-                error = InputError(file.path, result.error) if result.error else None
-                yield Outcome(file.path, error or result, _thumbnail(file.path) if shown else "")
-        yield from (Outcome(file.path, None) for file in files)
-
-
-def _thumbnail(path: Path) -> str:
-    with suppress(InputError):  # which is so for another modality, such as a scanned form
-        if (pixels := prepare_film(read_film(path).image, _THUMBNAIL_PX)) is not None:
-            return page.image(pixels, "")
-    return ""
+        with closing(classifier.score_files(files, self.crop, observer._replace(on_step=on_step))) as results:
+            for file in files:
+                decided = 0
+                pictured = self.pictures and file.number < task.most_pictured
+                pictures = task.report_pictures(self.model.manifest) if pictured else None
+                result = next(results)
+                yield Outcome(file.path, result, pictures.html() if pictures and decided else "", decided)

@@ -6,62 +6,57 @@ the output, with their checksum. The journal is removed when the run ends.
 
 import json
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from edge_infer import atomic
-from edge_infer.archive.jobs import File, Outcome
+from edge_infer.archive.jobs import Job, Outcome
 from edge_infer.errors import InputError, UsageError
-from edge_infer.views.results import ClipResult, Segment
-from edge_infer.xray.results import XrayResult
+from edge_infer.sources import InputFile
+from edge_infer.system import atomic
+from edge_infer.system.version import __version__
 
 Entry = dict[str, Any]
 
 
 class Journal:
-    def __init__(self, output: Path, run: dict[str, Any], files: list[File]) -> None:
+    def __init__(self, output: Path, job: Job, files: list[InputFile]) -> None:
         """Of an earlier journal, keeps those of `files` that have not changed, and whose rows are still whole."""
-        self._path, self._output = output.with_name(f".{output.name}.resume"), output
-        header, wanted = json.dumps(run).encode() + b"\n", {file.path for file in files}
-        sound = [Path(entry["path"]) in wanted and self._is_sound(entry) for entry in self._entries()]
-        if any(sound) and next(self._lines()) != header:
+        self._path = output.with_name(f".{output.name}.resume")
+        self._output, self._task = output, job.task
+        run = {"version": __version__, "model": job.model.manifest.to_json(), "crop": job.crop}
+        header = _line(run | {"only": job.only} if job.only else run)
+        earlier_header, entries = self._read()
+        wanted = {file.path for file in files}
+        kept = [entry for entry in entries if Path(entry["path"]) in wanted and self._is_sound(entry)]
+        if kept and earlier_header != header:
             raise UsageError(
-                f"{output}: holds {sum(sound)} files of a stopped run with another model, crop, --only or version; "
+                f"{output}: holds {len(kept)} files of a stopped run with another model, crop, --only or version; "
                 "use the same to go on, or choose another --output, or replace it with --restart"
             )
-        self.finished: set[Path] = set()
-        self.output_bytes = 0
-        kept = [entry for entry, keep in zip(self._entries(), sound, strict=True) if keep]
-        if any(sound) and not all(sound[: len(kept)]):
-            self._close_gaps(kept, next(self._entries())["start"])
-        for entry in kept:
-            self.finished.add(Path(entry["path"]))
-            self.output_bytes = entry["end"]
+        if kept != entries[: len(kept)]:
+            self._close_gaps(kept, heading_bytes=entries[0]["start"])
+        self._kept = deque(kept)
+        self.finished = {Path(entry["path"]) for entry in kept}
+        self.output_bytes: int = kept[-1]["end"] if kept else 0
         with atomic.new_file(self._path) as draft:
             draft.writelines([header, *map(_line, kept)])
         self._file = self._path.open("ab")
 
     def earlier(self) -> Iterator[Outcome]:
-        """Call it before `add`."""
-        for entry in self._entries():
-            path, fields = Path(entry["path"]), entry["result"]
-            result: ClipResult | XrayResult | InputError | None = None
-            if fields and "cause" in fields:
-                result = InputError(**fields)
-            elif fields and "segments" in fields:
-                result = ClipResult(**fields | {"segments": [Segment(**part) for part in fields["segments"]]})
-            elif fields:
-                result = XrayResult(**fields)
-            yield Outcome(path, result, entry["pictures"], resumed=True)
+        """The outcomes of the finished files, once."""
+        while self._kept:
+            entry = self._kept.popleft()
+            result = fields = entry["result"]
+            if fields:
+                result = InputError(**fields) if "cause" in fields else self._task.parse_result(**fields)
+            yield Outcome(Path(entry["path"]), result, entry["pictures"], resumed=True)
 
     def add(self, outcome: Outcome, start: int, end: int, checksum: int) -> None:
-        result = outcome.result
-        fields = vars(result) if isinstance(result, InputError) else result and asdict(result)
         entry = {"path": str(outcome.path), "stamp": _stamp(outcome.path), "start": start, "end": end, "crc": checksum}
-        self._file.write(_line(entry | {"result": fields, "pictures": outcome.pictures}))
+        self._file.write(_line(entry | {"result": outcome.result, "pictures": outcome.pictures}))
         self._file.flush()
 
     def close(self) -> None:
@@ -90,17 +85,17 @@ class Journal:
                 new.writelines(_blocks(old, entry["start"], entry["end"]))
                 entry.update(start=start, end=new.tell())
 
-    def _lines(self) -> Iterator[bytes]:
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            yield from file
-
-    def _entries(self) -> Iterator[Entry]:
-        with suppress(ValueError):  # a kill can cut the last line short
-            yield from map(json.loads, (line for number, line in enumerate(self._lines()) if number))
+    def _read(self) -> tuple[bytes, list[Entry]]:
+        header, entries = b"", []
+        with suppress(FileNotFoundError, ValueError), self._path.open("rb") as file:  # a kill can cut a line short
+            header = file.readline()
+            for line in file:
+                entries.append(json.loads(line))
+        return header, entries
 
 
 def _line(entry: Entry) -> bytes:
-    return json.dumps(entry).encode() + b"\n"
+    return json.dumps(entry, default=vars).encode() + b"\n"
 
 
 def _blocks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
@@ -111,6 +106,7 @@ def _blocks(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
 
 def _stamp(path: Path) -> list[int] | None:
     try:
-        return [(status := path.stat()).st_size, status.st_mtime_ns]
+        status = path.stat()
+        return [status.st_size, status.st_mtime_ns]
     except (OSError, ValueError):
         return None

@@ -2,10 +2,11 @@
 
 import importlib
 
-from edge_infer.backends.base import Backend, Network, gpu_errors
-from edge_infer.cores import usable_cores
+from edge_infer.backends.base import Backend, Network
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.kernels.cuda.driver import open_gpu
+from edge_infer.system.cores import usable_cores
+from edge_infer.system.gpu import gpu_errors
 
 __all__ = ["BACKENDS", "GPU_BACKENDS", "Backend", "Network", "default_threads", "load_backend"]
 

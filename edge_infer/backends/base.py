@@ -1,8 +1,7 @@
 """What a backend is given, and what it has to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -11,12 +10,11 @@ import numpy as np
 
 from edge_infer.arrays import Floats, Picture
 from edge_infer.errors import BackendError
-from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.head import Head
-from edge_infer.preprocess import Prepared, prepare, prepare_area
-from edge_infer.resize import Grey
-from edge_infer.scan_area import ScanArea
+from edge_infer.preprocess import Prepared, ScanArea, prepare, prepare_area
+from edge_infer.sources.frame import Grey
 
+ENGINES = "engines"  # the folder for TensorRT's engines, in a model folder and in the cache
 PROBE_TOLERANCE = 0.05
 VOTE_TOLERANCE = 0.1  # of a probability
 _UNTRUSTED = "so its results cannot be trusted; use another backend, or export the model again"
@@ -108,12 +106,3 @@ class Backend(ABC):
     def stages(self) -> dict[str, Callable[[Any], Any]]:
         """The steps of `infer` in order, each taking the last one's result, for `bench` to time."""
         return {"inference": self.infer}
-
-
-@contextmanager
-def gpu_errors() -> Iterator[None]:
-    """Turn the device layer's errors into the runtime's."""
-    try:
-        yield
-    except CudaError as error:
-        raise BackendError(str(error)) from error

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edge_infer import cache
 from edge_infer.arrays import Picture
-from edge_infer.backends.base import Network, gpu_errors
+from edge_infer.backends.base import Network
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
 from edge_infer.errors import BackendError
@@ -19,6 +18,8 @@ from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.system import cache
+from edge_infer.system.gpu import gpu_errors
 
 if TYPE_CHECKING:
     from edge_infer.kernels.mbconv.gpu.planner import Choices
@@ -51,7 +52,8 @@ class CudaBackend(CudaGraphBackend):
         """Find the fastest tiles for this GPU and batch size, unless they are cached. Later loads use them."""
         from edge_infer.kernels.mbconv.gpu.tuner import tune
 
-        if self._stored_choices(batch := self.graph_size(batch)):
+        batch = self.graph_size(batch)
+        if self._stored_choices(batch):
             return
         _log.info(f"Tuning the GPU kernels for a batch of {batch}, for about {budget_s:g} s.")
         with self._lock, gpu_errors():
@@ -63,7 +65,8 @@ class CudaBackend(CudaGraphBackend):
     def kernel_times_ms(self, batch: int = 1) -> dict[str, float]:
         from edge_infer.kernels.mbconv.gpu.tuner import kernel_times_ms
 
-        schedule = self._backbone.schedule(batch := self.graph_size(batch), self._gpu.target)
+        batch = self.graph_size(batch)
+        schedule = self._backbone.schedule(batch, self._gpu.target)
         with self._lock, gpu_errors():
             return kernel_times_ms(self._gpu, schedule, self._probes(batch), self._choices(batch))
 

@@ -1,6 +1,7 @@
 """What GPU backends share: from host memory through backbone and head to host memory, as one CUDA graph."""
 
 import logging
+import math
 import threading
 from abc import abstractmethod
 from collections import deque
@@ -11,7 +12,7 @@ from itertools import cycle
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.backends.base import GPU_LANES, Backend, Network, Outputs, Scan, gpu_errors
+from edge_infer.backends.base import GPU_LANES, Backend, Network, Outputs, Scan
 from edge_infer.backends.gpu_preparation import GpuPreparation
 from edge_infer.errors import BackendError
 from edge_infer.kernels.cuda.driver import CudaError, Gpu
@@ -19,9 +20,9 @@ from edge_infer.kernels.cuda.memory import DeviceArray, pinned_array
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Graph, Stream
 from edge_infer.kernels.plan import Buffer
-from edge_infer.preprocess import Prepared, prepare
-from edge_infer.resize import Grey
-from edge_infer.scan_area import ScanArea
+from edge_infer.preprocess import Prepared, ScanArea, prepare
+from edge_infer.sources.frame import Grey
+from edge_infer.system.gpu import gpu_errors
 
 LARGEST_BATCH = 64  # more pictures than this run in parts
 _SPLIT_FROM = 32  # in a smaller batch, the copy is too short to be worth hiding
@@ -138,11 +139,13 @@ class CudaGraphBackend(Backend):
 
     def graph_size(self, count: int) -> int:
         """The batch size of the graphs that run this many pictures."""
-        part = -(-count // self.stream_count) if count >= _SPLIT_FROM else count
+        part = math.ceil(count / self.stream_count) if count >= _SPLIT_FROM else count
         return min(LARGEST_BATCH, 1 << (part - 1).bit_length())
 
     def infer(self, pixels: Picture) -> Outputs:
-        size, parts, running = self.graph_size(len(pixels)), list[Outputs](), deque[Callable[[], Outputs]]()
+        size = self.graph_size(len(pixels))
+        parts = list[Outputs]()
+        running = deque[Callable[[], Outputs]]()
         with self._lock, gpu_errors():
             for stream, at in zip(cycle(self._streams), range(0, len(pixels), size)):
                 if len(running) == self.stream_count:

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_infer.errors import BackendError
-from edge_infer.kernels.mbconv import Backbone, Block, Dense, Spatial
+from edge_infer.kernels.mbconv import Block, Dense, EfficientNet, Spatial
 from edge_infer.kernels.onnx_builder import FLOAT, schema
 
 _INT64, _HALF = 7, 10  # ONNX's numbers for these types
 _TYPES = {FLOAT: "<f4", _INT64: "<i8", _HALF: "<f2"}
 
 
-def read_efficientnet(graph: bytes, half_allowed: bool = False) -> Backbone:
+def read_efficientnet(graph: bytes, half_allowed: bool = False) -> EfficientNet:
     """Raises BackendError, with the reason, for any graph that it does not understand node for node.
 
     With `half_allowed`, a graph that was lowered to float16 is read as if it had no casts.
@@ -42,7 +42,7 @@ class _Reader:
             else:
                 self._nodes.insert(0, node)
 
-    def backbone(self) -> Backbone:
+    def backbone(self) -> EfficientNet:
         (pixels,), (output,) = self._graph.input, self._graph.output
         size_px = pixels.type.tensor_type.shape.dim[3].dim_value
         value, (scale,) = self._with_constants("Mul", self._take("Cast", pixels.name, to=FLOAT))
@@ -56,7 +56,7 @@ class _Reader:
         value, tail = self._tail(self._mean(self._silu(value)))
         if self._nodes or value != self._uncast.get(output.name, output.name):
             self._refuse("its end")
-        return Backbone(size_px, scale.item(), offset.item(), stem, tuple(blocks), top, **tail)
+        return EfficientNet(size_px, scale.item(), offset.item(), stem, tuple(blocks), top, **tail)
 
     def _block(self, source: str) -> tuple[str, Block]:
         value, expand = source, None
@@ -97,7 +97,8 @@ class _Reader:
     def _spatial(self, source: str, depthwise: bool) -> tuple[str, Spatial]:
         settings = _settings(self._nodes[-1])
         value, weights, biases = self._convolution(source)
-        (top, left, bottom, right), (down, across) = settings.get("pads", [0] * 4), settings.get("strides", [1, 1])
+        top, left, bottom, right = settings.get("pads", [0] * 4)
+        down, across = settings.get("strides", [1, 1])
         if weights.shape[1] != 1 or settings.get("group", 1) != (len(weights) if depthwise else 1):
             raise ValueError("this one has a convolution that is not depthwise where theirs is")
         if (top, bottom, down) != (left, right, across):
@@ -144,7 +145,9 @@ class _Reader:
 
     def _refuse(self, expected: str) -> NoReturn:
         found = self._nodes[-1].op_type if self._nodes else "nothing"
-        raise ValueError(f"this one has {'another ' * (found == expected)}{found} where they have {expected}")
+        raise ValueError(
+            f"this one has {f'another {found}' if found == expected else found} where they have {expected}"
+        )
 
 
 def _or_zeros(biases: list[NDArray[Any]], weights: NDArray[Any]) -> NDArray[Any]:

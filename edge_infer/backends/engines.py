@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_infer import cache
-from edge_infer.backends.base import Network
+from edge_infer.backends.base import ENGINES, Network
 from edge_infer.backends.cuda_graph import LARGEST_BATCH
 from edge_infer.backends.tensorrt_library import TensorRt
 from edge_infer.errors import EngineMissingError
 from edge_infer.kernels.cuda.driver import CudaError, Gpu
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.plan import Buffer
-from edge_infer.model_folder import ENGINES
+from edge_infer.system import cache
 
 SUFFIX = ".engine"
 TURING = 75

@@ -5,9 +5,10 @@ import math
 from edge_infer.kernels.cuda.memory import DeviceArray, pinned_array
 from edge_infer.kernels.cuda.program import Program
 from edge_infer.kernels.cuda.streams import Stream
-from edge_infer.preprocess import Prepared, levelling_tables
-from edge_infer.resize import HALVED_FROM, Grey, halve
-from edge_infer.scan_area import ScanArea
+from edge_infer.preprocess import Prepared, ScanArea
+from edge_infer.preprocess.levels import levelling_tables
+from edge_infer.preprocess.resize import HALVED_FROM, halve
+from edge_infer.sources.frame import Grey
 
 
 class GpuPreparation:

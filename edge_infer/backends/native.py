@@ -18,7 +18,7 @@ from edge_infer.errors import BackendError
 from edge_infer.kernels.head import Head
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.mahalanobis.onnx_graph import add_unit_rows
-from edge_infer.kernels.mbconv import Backbone
+from edge_infer.kernels.mbconv import EfficientNet
 from edge_infer.kernels.onnx_builder import GraphBuilder
 
 _log = logging.getLogger(__name__)
@@ -43,9 +43,9 @@ class NativeBackend(Backend):
             whitening = Whitening(gaussian.whitening, gaussian.centre, head.normalise)
             self._head: Callable[[Floats], Outputs] = partial(_distances, gaussian.whitened_means.astype(np.float32))
         else:
-            from edge_infer.backends.onnx_runtime import Session
+            from edge_infer.backends.onnx_runtime import OnnxSession
 
-            self._head = Session(_from_pooled(backbone, head), 1).outputs
+            self._head = OnnxSession(_from_pooled(backbone, head), 1).outputs
         notice = "Compiling the CPU kernels for this processor. This takes a few seconds, once."
         self._backbone = CpuBackbone(backbone, threads, whitening, on_compile=lambda: _log.info(notice))
 
@@ -81,7 +81,7 @@ def _distances(means: Floats, whitened: Floats) -> Outputs:
     return {"distances": distances}
 
 
-def _from_pooled(backbone: Backbone, head: Head) -> bytes:
+def _from_pooled(backbone: EfficientNet, head: Head) -> bytes:
     """The backbone's last, small steps and then the head, as one graph."""
     graph = GraphBuilder()
     value = graph.input("pooled", (backbone.top.outputs,))

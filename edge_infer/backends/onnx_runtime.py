@@ -2,10 +2,11 @@
 
 import io
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from edge_infer.arrays import Floats, Picture
@@ -16,7 +17,7 @@ GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxrun
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-class Session:
+class OnnxSession:
     """One graph, as a function from its input to its first output."""
 
     def __init__(self, graph: bytes, threads: int, provider: str = _CPU) -> None:
@@ -43,6 +44,14 @@ class Session:
     def __call__(self, batch: Picture) -> Floats:
         return self.outputs(batch)[self._outputs[0]]
 
+    def embed(self, pictures: Picture) -> Floats:
+        """A backbone's features (N, D) for pictures (N, size, size)."""
+        return self(pictures[:, None])
+
+    def embed_each(self, pictures: Iterable[Picture]) -> Floats:
+        """As `embed`, one picture at a time, in memory that does not grow with a batch."""
+        return np.concatenate([self.embed(np.ascontiguousarray(picture)[None]) for picture in pictures])
+
     def outputs(self, batch: Picture) -> Outputs:
         try:
             return dict(zip(self._outputs, self._session.run(self._outputs, {self._input: batch}), strict=True))
@@ -58,24 +67,21 @@ class OnnxRuntimeBackend(Backend):
     def __init__(self, network: Network, threads: int) -> None:
         self.lanes = threads
         self._graph = network.backbone
-        self._backbone = Session(network.backbone, threads)
-        self._head = Session(network.head.onnx_graph(), 1)
+        self._backbone = OnnxSession(network.backbone, threads)
+        self._head = OnnxSession(network.head.onnx_graph(), 1)
         self._lane_backbone = self._backbone if threads == 1 else None  # a live host never pays for this one
         self._loading = threading.Lock()
 
     def infer(self, pixels: Picture) -> Outputs:
-        return self._head.outputs(self._features(pixels))
+        return self._head.outputs(self._backbone.embed(pixels))
 
     def infer_on_one_lane(self, pixels: Picture) -> Outputs:
         with self._loading:
-            self._lane_backbone = self._lane_backbone or Session(self._graph, 1)
-        return self._head.outputs(self._lane_backbone(pixels[:, None]))
+            self._lane_backbone = self._lane_backbone or OnnxSession(self._graph, 1)
+        return self._head.outputs(self._lane_backbone.embed(pixels))
 
     def stages(self) -> dict[str, Callable[[Any], Any]]:
-        return {"backbone": self._features, "head": self._head.outputs}
-
-    def _features(self, pixels: Picture) -> Floats:
-        return self._backbone(pixels[:, None])
+        return {"backbone": self._backbone.embed, "head": self._head.outputs}
 
 
 class OnnxRuntimeCudaBackend(Backend):
@@ -90,7 +96,7 @@ class OnnxRuntimeCudaBackend(Backend):
             with redirect_stdout(io.StringIO()):
                 onnxruntime.preload_dlls()
         self.lanes = min(threads, GPU_LANES)
-        self._session = Session(network.head.onnx_graph(network.backbone), 1, _CUDA)
+        self._session = OnnxSession(network.head.onnx_graph(network.backbone), 1, _CUDA)
 
     def infer(self, pixels: Picture) -> Outputs:
         return self._session.outputs(pixels[:, None])

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_infer import cache
-from edge_infer.backends.base import Network, gpu_errors
+from edge_infer.backends.base import Network
 from edge_infer.backends.cuda_graph import CudaGraphBackend
 from edge_infer.backends.engines import PROFILES, Engine, build_command, engine_cache, find_engine
 from edge_infer.backends.tensorrt_library import TensorRt, load_tensorrt
@@ -16,6 +15,8 @@ from edge_infer.errors import BackendError, EngineMissingError
 from edge_infer.kernels.cuda.driver import open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray
 from edge_infer.kernels.cuda.streams import Stream
+from edge_infer.system import cache
+from edge_infer.system.gpu import gpu_errors
 
 _DRIVER_FAULT = re.compile(r"cuda ?(runtime|driver|error|initiali[sz]ation)|cuda_error|out ?of ?memory", re.IGNORECASE)
 

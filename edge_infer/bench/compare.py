@@ -2,55 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from xml.etree.ElementTree import Element, SubElement, tostring
 
-from edge_infer.bench.report import Report, Timing
+from edge_infer.bench.report import BenchReport, Timing
 from edge_infer.errors import UsageError
+from edge_infer.outputs.chart import Bar, bar_chart
+from edge_infer.system.text import text_table
 
-_ROW_PX, _BAR_PX, _LETTER_PX = 24, 360, 7.4
 
-
-def comparison_table(reports: Iterable[Report]) -> list[str]:
+def comparison_table(reports: Iterable[BenchReport]) -> list[str]:
     """Lines of text. Only runs of the same model and batch size are ranked against each other."""
-    groups, lines = _group(reports), list[str]()
-    width = max(len(label) for rows in groups.values() for label, _ in rows)
-    for title, rows in groups.items():
-        lines += [title, f"  {'':<{width}}{'p50 ms':>10}{'p99 ms':>10}{'frames/s':>10}{'time':>8}"]
-        for label, row in rows:
-            ratio = row.p50_ms / max(rows[0][1].p50_ms, 1e-9)
-            lines.append(f"  {label:<{width}}{row.p50_ms:10.3f}{row.p99_ms:10.3f}{row.fps:10.1f}{ratio:7.2f}x")
+    lines = []
+    for title, timings in _group(reports).items():
+        fastest_ms = max(timings[0][1].p50_ms, 1e-9)
+        rows = [["", "p50 ms", "p99 ms", "frames/s", "time"]]
+        for label, row in timings:
+            ratio = row.p50_ms / fastest_ms
+            rows.append([label, f"{row.p50_ms:.3f}", f"{row.p99_ms:.3f}", f"{row.fps:.1f}", f"{ratio:.2f}x"])
+        lines += [title, *text_table(rows, numbers=True)]
     return lines
 
 
-def comparison_plot(reports: Iterable[Report]) -> str:
+def comparison_plot(reports: Iterable[BenchReport]) -> str:
     """An SVG with a bar for each median, and a line on to the 99th percentile. Each group has its own scale."""
-    groups = _group(reports)
-    left = round(30 + _LETTER_PX * max(len(label) for rows in groups.values() for label, _ in rows))
-    height = _ROW_PX * sum(len(rows) + 2 for rows in groups.values())
-    style = {"font-family": "monospace", "font-size": "12"}
-    svg = Element("svg", style, xmlns="http://www.w3.org/2000/svg", width=str(left + _BAR_PX + 220), height=str(height))
 
-    def draw(tag: str, text: str | None = None, **attributes: object) -> None:
-        node = SubElement(svg, tag, {key.replace("_", "-"): str(value) for key, value in attributes.items()})
-        node.text = text and "".join(letter if letter.isprintable() else "?" for letter in text)
+    def bar(label: str, row: Timing) -> Bar:
+        return Bar(label, row.p50_ms, row.p99_ms, f"{row.p50_ms:.4g} ms, p99 {row.p99_ms:.4g}")
 
-    draw("rect", width="100%", height="100%", fill="white")
-    y = _ROW_PX
-    for title, rows in groups.items():
-        draw("text", title, x=10, y=y, font_weight="bold")
-        scale = _BAR_PX / max(1e-9, *(row.p99_ms for _, row in rows))
-        for label, row in rows:
-            y += _ROW_PX
-            tail = round(left + scale * row.p99_ms, 1)
-            draw("text", label, x=20, y=y)
-            draw("path", d=f"M{left} {y - 4}H{tail}m0 -5v10", stroke="#444")
-            draw("rect", x=left, y=y - 12, width=round(scale * row.p50_ms, 1), height=16, fill="#2b6cb0")
-            draw("text", f"{row.p50_ms:.4g} ms, p99 {row.p99_ms:.4g}", x=tail + 8, y=y)
-        y += 2 * _ROW_PX
-    return tostring(svg, encoding="unicode") + "\n"
+    return bar_chart({title: [bar(*timing) for timing in timings] for title, timings in _group(reports).items()})
 
 
-def _group(reports: Iterable[Report]) -> dict[str, list[tuple[str, Timing]]]:
+def _group(reports: Iterable[BenchReport]) -> dict[str, list[tuple[str, Timing]]]:
     """By model and batch size, labelled timings with the fastest first."""
     groups = defaultdict(list)
     for report in reports:

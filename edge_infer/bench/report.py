@@ -38,7 +38,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Report:
+class BenchReport:
     machine: dict[str, Any]
     backbone: str
     size_px: int
@@ -61,11 +61,11 @@ class Report:
         return json.dumps(asdict(self))
 
     @staticmethod
-    def read(path: str | PathLike[str]) -> "Report":
+    def read(path: str | PathLike[str]) -> "BenchReport":
         try:
             with Path(path).open("rb") as file:
                 fields = json.loads(file.read(_LARGEST_FILE_BYTES))
-            report = Report(**fields | {"timings": [Timing(**timing) for timing in fields["timings"]]})
+            report = BenchReport(**fields | {"timings": [Timing(**timing) for timing in fields["timings"]]})
             for timing in report.timings:
                 report.device(timing.backend)
                 if not all(0 <= value < math.inf for value in (timing.batch, timing.p50_ms, timing.p99_ms, timing.fps)):

@@ -1,6 +1,7 @@
 """Times each stage of the path from a file to a decision."""
 
 import itertools
+import math
 import os
 import sys
 import tempfile
@@ -15,16 +16,17 @@ import cv2
 import numpy as np
 
 from edge_infer.backends import BACKENDS, Backend, load_backend
-from edge_infer.bench.report import Report, Timing
+from edge_infer.bench.report import BenchReport, Timing
 from edge_infer.errors import BackendError, UsageError
-from edge_infer.machine import describe_machine
-from edge_infer.model_folder import ModelFolder
+from edge_infer.model_folder import LoadedModel, ModelFolder
 from edge_infer.preprocess import prepare, prepare_area
+from edge_infer.preprocess.tracking import AreaTracker
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import Clip, Frame, open_video
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
+from edge_infer.system.machine import describe_machine
+from edge_infer.tasks import TASKS
 from edge_infer.views.classifier import ViewClassifier
-from edge_infer.views.tracking import AreaTracker
 
 Item = TypeVar("Item")
 _LARGEST_BATCH = 256
@@ -45,36 +47,37 @@ def bench(
     threads: int | None = None,
     peers: Sequence[type[Backend]] = (),
     progress: Progress = SILENT,
-) -> Report:
+) -> BenchReport:
     """Time a model on one backend, or on each that works here. `video` defaults to a synthetic 720 x 540 clip.
 
     `peers` are further ways to run it, such as `edge_infer.export.torch_peer.TorchPeer`.
     """
     check_counts(frames, batches)
+    folder = ModelFolder.open(model)
+    task, manifest = TASKS[folder.manifest.task], folder.manifest
+    task.check_options(paced=paced)
+    others = {peer.name: peer for peer in peers}
     timings, load_s, refusals = list[Timing](), dict[str, float](), []
     with tempfile.TemporaryDirectory() as scratch:
         clip = open_video(video or _write_synthetic_clip(Path(scratch, "synthetic.mp4")))
-        others = {peer.name: peer for peer in peers}
         for name in [*(BACKENDS if backend is None else [backend]), *others]:
             started = time.perf_counter()
             try:
-                folder = ModelFolder.open(model)
-                network = folder.network()
+                network = ModelFolder.open(model).network()  # read again, since that is part of loading
                 engine = others[name](network, 1) if name in others else load_backend(network, name, threads)
-                classifier = ViewClassifier(folder, engine)
+                classifier = task.classifier(folder, engine)
             except BackendError as error:
                 refusals.append(str(error))
                 continue
-            load_s[classifier.backend], manifest = round(time.perf_counter() - started, 3), classifier.manifest
+            load_s[classifier.backend] = round(time.perf_counter() - started, 3)
             with classifier:
                 for batch in (1, *batches):
                     engine.tune(batch)
                 del engine  # so that closing frees it
                 stages = itertools.chain(
-                    # Only the model's own time says anything about a chest model.
-                    () if folder.ensemble else _time_stages(classifier, clip, frames),
+                    _time_stages(classifier, clip, frames) if task.live else (),
                     (_time_batch(classifier, clip, frames, batch) for batch in dict.fromkeys(batches)),
-                    (_time_paced(classifier, clip, frames, fps) for fps in _PACES_FPS if paced and not folder.ensemble),
+                    (_time_paced(classifier, clip, frames, fps) for fps in _PACES_FPS if paced),
                 )
                 timings += progress.track(stages, f"Timing {classifier.backend}", None)
     if not timings:
@@ -82,7 +85,7 @@ def bench(
     for refusal in refusals:
         progress.note(f"Left out {refusal}")
     about = (manifest.backbone_name, manifest.preprocessing.size_px, manifest.precision)
-    return Report(describe_machine(), *about, threads, load_s, _peak_memory_mib(), timings)
+    return BenchReport(describe_machine(), *about, threads, load_s, _peak_memory_mib(), timings)
 
 
 def check_counts(frames: int, batches: Sequence[int]) -> None:
@@ -94,7 +97,9 @@ def check_counts(frames: int, batches: Sequence[int]) -> None:
 
 
 def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator[Timing]:
-    size_px, name, tracker = classifier.manifest.preprocessing.size_px, classifier.backend, AreaTracker()
+    size_px = classifier.manifest.preprocessing.size_px
+    name = classifier.backend
+    tracker = AreaTracker()
     stages: dict[str, Callable[[Any], Any]] = {
         "find": lambda frame: (frame.image, size_px, tracker.update(frame)),
         "preprocess": lambda found: prepare_area(*found).pixels[None],
@@ -122,10 +127,11 @@ def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator
     yield Timing.of(name, "file", latencies_ms, elapsed_s=time.perf_counter() - started)
 
 
-def _time_batch(classifier: ViewClassifier, clip: Clip, count: int, batch: int) -> Timing:
-    size_px, frames = classifier.manifest.preprocessing.size_px, itertools.islice(_looped(clip), _DISTINCT_FRAMES)
+def _time_batch(classifier: LoadedModel, clip: Clip, count: int, batch: int) -> Timing:
+    size_px = classifier.manifest.preprocessing.size_px
+    frames = itertools.islice(_looped(clip), _DISTINCT_FRAMES)
     pictures = np.stack([prepare(frame.image, size_px, frame.region).pixels for frame in frames])
-    warm_up, times_ms = -(-_WARM_UP_FRAMES // batch), list[float]()
+    warm_up, times_ms = math.ceil(_WARM_UP_FRAMES / batch), list[float]()
     for run in range(warm_up + max(count // batch, min(count, _FEWEST_RUNS))):
         _timed(classifier.engine.infer, pictures[np.arange(run, run + batch) % len(pictures)], times_ms)
     return Timing.of(classifier.backend, "model", times_ms[warm_up:], batch)

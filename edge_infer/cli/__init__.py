@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from edge_infer import __version__
 from edge_infer.cli import bench, build, calibrate, doctor, enroll, evaluate, export, run, simulate, train
-from edge_infer.cli.terminal import complain
+from edge_infer.cli.terminal import print_error
 from edge_infer.errors import EdgeInferError, InputError
+from edge_infer.system.version import __version__
 
 _EXTRAS = {**dict.fromkeys(("nibabel", "onnxscript", "timm", "torch", "torchvision"), "train"), "ray": "ray"}
 
@@ -60,15 +60,15 @@ def main() -> None:
     try:
         app(prog_name="edge-infer")
     except EdgeInferError as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(1 if isinstance(error, InputError) else 2)
     except OSError as error:
-        complain(f"{error.filename or 'cannot write'}: {error.strerror or error}")
+        print_error(f"{error.filename or 'cannot write'}: {error.strerror or error}")
         sys.exit(2)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
-        complain(
+        print_error(
             f"this command needs {error.name}; in the edge-infer checkout, run: pip install '.[{_EXTRAS[error.name]}]'"
         )
         sys.exit(2)

@@ -1,132 +1,89 @@
-"""Takes the files of one `run` through the model, and prints what comes back."""
+"""`run` on files: prints their results as they come."""
 
 import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from edge_infer.archive import Job, Outcome, list_files, run_archive
-from edge_infer.cli.loading import describe_backend, describe_model, load_job
-from edge_infer.cli.settings import Settings, print_row
-from edge_infer.cli.summary import describe_clip, describe_film, describe_totals, plural
-from edge_infer.cli.terminal import Meter, complain, printable, say
+from edge_infer.archive import Outcome
+from edge_infer.archive.files import FileRun
+from edge_infer.cli.loading import describe_backend, load_job
+from edge_infer.cli.terminal import ProgressMeter, print_error, print_lines, print_note, print_written
 from edge_infer.errors import InputError
-from edge_infer.model_folder import ModelFolder
-from edge_infer.outputs.report import Report
+from edge_infer.model_folder import Observer
+from edge_infer.outputs.rows import Record, json_line
 from edge_infer.sources import Clip
 from edge_infer.sources.clip import ASSUMED_FPS
-from edge_infer.views.classifier import Step
-from edge_infer.views.drift import DriftMonitor
-from edge_infer.views.results import ClipResult
-from edge_infer.xray.classifier import open_enrolled
-from edge_infer.xray.results import XrayResult
 
 
-def run_batch(
-    inputs: list[Path],
-    settings: Settings,
-    chest: bool = False,
-    ray_address: str | None = None,
-    restart: bool = False,
-    captions: Mapping[Path, str] | None = None,
-) -> int:
-    """Returns the exit status."""
-    files, passed_over = list_files(inputs)
-    settings.check_outputs([file.path for file in files])
-    model = open_enrolled(settings.model) if chest else ModelFolder.open(settings.model, "views")
-    manifest, wanted = model.manifest, settings.wanted(model.manifest)
-    job = Job(model, settings.backend, settings.threads, settings.crop, bool(settings.report), wanted)
-    monitor, drift = DriftMonitor(model.score_quantiles, manifest.scorer.threshold), None
-    printer = _Printer(settings, chest, len(files), manifest.scorer.threshold, captions or {})
-    about = describe_model(manifest)
-    report = Report(settings.report, about, tuple(manifest.classes) if chest else None) if settings.report else None
+def run_batch(run: FileRun, json: bool, print_rows: bool, captions: Mapping[Path, str] | None = None) -> int:
+    """Returns the exit status. With `print_rows`, standard output has a row for each frame or film."""
     with ExitStack() as stack:
-        if classifier := None if ray_address else load_job(job):
-            stack.callback(classifier.close)
-        say(f"{about} {describe_backend(classifier)}" if classifier else about)
-        stack.callback(printer.close)
-        if overlay := settings.open_overlay(stack, manifest):
-            printer.draw = overlay.write
-        outcomes = run_archive(
-            job,
-            files,
-            print_row if settings.streams else settings.output,
-            ray_address=ray_address,
-            resume=not (restart or overlay),  # a video cannot be added to
-            classifier=classifier,
-            observer=printer.observe,
-            monitor=monitor,
-        )
-        started = time.perf_counter()
+        about = run.job.about
+        classifier = None if run.ray_address else stack.enter_context(load_job(run.job))
+        print_note(f"{about} {describe_backend(classifier)}" if classifier else about)
+        printer = stack.enter_context(closing(_Printer(run, json, print_rows, captions or {})))
+        observer = Observer(printer.start_clip, printer.count_frame)
+        outcomes = run.outcomes(classifier, observer, print_row if print_rows else None)
         for outcome in stack.enter_context(closing(outcomes)):
             printer.show(outcome)
-            passed_over, drift = passed_over + (outcome.result is None), monitor.check() or drift
-            if report and outcome.result:
-                report.add(outcome.result, outcome.pictures)
-    notes = [describe_totals(printer.words, printer.failures, printer.frames, time.perf_counter() - started, chest)]
-    notes += [str(drift)] * bool(drift)
-    if passed_over:
-        notes.append(f"Passed over {plural(passed_over, 'file')}: hidden, or no {'X-ray' if chest else 'ultrasound'}.")
-    if report:
-        report.write(*notes)
-    for note in notes:
-        say(note)
-    settings.say_written(overlay_too=bool(printer.frames))
-    return 0 if printer.words and not printer.failures else 1
+    for line in run.totals.describe():
+        print_note(line)
+    print_written(run.outputs.overlay if run.totals.decided else None, run.outputs.rows, run.outputs.report)
+    return 0 if run.totals.words and not run.totals.failures else 1
+
+
+def print_row(result: Record) -> None:
+    sys.stdout.write(json_line(result))
+    sys.stdout.flush()
 
 
 class _Printer:
-    """Progress, a line for each file, and the counts for the last lines."""
+    """Progress, and each file's result."""
 
-    def __init__(
-        self, settings: Settings, chest: bool, total: int, threshold: float, captions: Mapping[Path, str]
-    ) -> None:
-        self._settings, self._total, self._threshold, self._captions = settings, total, threshold, captions
-        # With rows on standard output, a film's row is its line, and a clip's line goes to standard error.
-        self._json = settings.json and not (chest and settings.streams)
-        self._lists_films = not settings.output
-        self._done, self._clip_meter = 0, Meter("", None, False)
-        # A line for each film is its own progress, unless the lines go elsewhere.
-        lines_show = sys.stdout.isatty() and (settings.json or settings.streams or self._lists_films)
-        self._meter = Meter("Files", total, bar_allowed=chest and not lines_show)
-        self.draw: Callable[[Step], object] = lambda _: None
-        self.words, self.failures, self.frames = Counter[str](), 0, 0
+    def __init__(self, run: FileRun, json: bool, print_rows: bool, captions: Mapping[Path, str]) -> None:
+        self._job, self._print_rows, self._captions = run.job, print_rows, captions
+        self._done, self._total = 0, len(run.files)
+        # Where a file has one row, that row is its result, which need not be printed again.
+        one_row = not run.job.task.live
+        self._json = json and not (one_row and print_rows)
+        self._describes = not (one_row and (print_rows or run.outputs.rows))
+        # A line for each file is its own progress, unless the lines go elsewhere.
+        lines_show = sys.stdout.isatty() and (json or not run.outputs.rows)
+        self._file_meter = ProgressMeter("Files", self._total, bar_allowed=one_row and not lines_show)
+        self._frame_meter: ProgressMeter | None = None
 
-    def observe(self, clip: Clip) -> Callable[[Step], object]:
+    def start_clip(self, clip: Clip) -> None:
         if clip.rate_assumed:
-            say(f"{clip.path}: has no timing, so {ASSUMED_FPS:g} frames a second is assumed")
+            print_note(f"{clip.path}: has no timing, so {ASSUMED_FPS:g} frames a second is assumed")
         title = f"{self._done + 1}/{self._total} {clip.path.name}"
-        self._clip_meter = meter = Meter(title, clip.frame_count_hint, not self._settings.streams)
+        self._frame_meter = ProgressMeter(title, clip.frame_count_hint, bar_allowed=not self._print_rows)
 
-        def on_step(step: Step) -> None:
-            self.draw(step)
-            meter.advance()
-
-        return on_step
+    def count_frame(self, _: object) -> None:
+        if self._frame_meter:
+            self._frame_meter.advance()
 
     def show(self, outcome: Outcome) -> None:
-        self._clip_meter.close()
-        self._meter.advance()
-        self._done, result, streams = self._done + 1, outcome.result, self._settings.streams
-        if result is None:
-            return
-        if self._json and not (streams and isinstance(result, InputError)):
+        self._end_clip()
+        self._file_meter.advance()
+        self._done += 1
+        result = outcome.result
+        if isinstance(result, InputError):
+            if self._json and not self._print_rows:
+                print_row(result)
+        elif result and self._json:
             print_row(result)
-        elif isinstance(result, ClipResult):
-            lines = describe_clip(result, self._captions.get(outcome.path, result.source))
-            print(*map(printable, lines), sep="\n", file=sys.stderr if streams else sys.stdout, flush=True)
-        elif isinstance(result, XrayResult) and self._lists_films:
-            print(printable(describe_film(result, self._threshold)), flush=True)
-        if not (outcome.resumed or isinstance(result, InputError)):
-            self.frames += result.frames if isinstance(result, ClipResult) else 1
+        elif result and self._describes:
+            name = self._captions.get(outcome.path, str(result.source))
+            lines = self._job.task.summary.describe_result(result, name, self._job.model.manifest)
+            print_lines(lines, sys.stderr if self._print_rows else sys.stdout)
         if outcome.failure:
-            self.failures += 1
-            complain(str(outcome.failure))
-        elif not isinstance(result, InputError):
-            self.words[result.word if isinstance(result, ClipResult) else result.label or "rejected"] += 1
+            print_error(str(outcome.failure))
 
     def close(self) -> None:
-        self._clip_meter.close()
-        self._meter.close()
+        self._end_clip()
+        self._file_meter.close()
+
+    def _end_clip(self) -> None:
+        if self._frame_meter:
+            self._frame_meter.close()

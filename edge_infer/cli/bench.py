@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from edge_infer import atomic
-from edge_infer.cli.options import Model, Precision, Threads
+from edge_infer.cli.options import Json, Model, Precision, Threads
 from edge_infer.cli.process import leave_cores_to_backbone
-from edge_infer.cli.terminal import TerminalProgress, printable, say
-from edge_infer.errors import UsageError
+from edge_infer.cli.terminal import TerminalProgress, print_lines, print_written
+from edge_infer.errors import UsageError, refuse_options
+from edge_infer.system import atomic
+from edge_infer.system.text import text_table
 
 if TYPE_CHECKING:
-    from edge_infer.bench import Report
+    from edge_infer.bench import BenchReport
 
 
 def bench(
@@ -32,7 +33,7 @@ def bench(
     frames: Annotated[int, Option(help="Frames to time in each stage.")] = 300,
     paced: Annotated[bool, Option("--paced", help="Also time 1080p frames that come 30 and 60 a second.")] = False,
     threads: Threads = None,
-    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    json: Json = False,
     compare: Annotated[
         list[Path] | None, Option(metavar="FILE...", help="Tabulate and plot results saved from --json.")
     ] = None,
@@ -47,13 +48,16 @@ def bench(
     """
     if plot and plot.suffix.lower() != ".svg":
         raise UsageError(f"{plot}: the plot is an SVG; give a name that ends in .svg")
-    if plot := plot or (Path("edge-infer-bench.svg") if compare else None):
+    if compare and not plot:
+        plot = Path("edge-infer-bench.svg")
+    if plot:
         atomic.check_writable(plot)
     if compare:
-        from edge_infer.bench import Report, comparison_table
+        from edge_infer.bench import BenchReport, comparison_table
 
-        reports = [Report.read(file) for file in [*compare, *map(Path, more or [])]]
-        print(*map(printable, comparison_table(reports)), sep="\n")
+        refuse_options("--compare", model=model, backbone=backbone, backend=backend, batch=batch, json=json)
+        reports = [BenchReport.read(file) for file in [*compare, *map(Path, more or [])]]
+        print_lines(comparison_table(reports))
         _draw(reports, plot)
         return
     if more and not (batch and all(word.isdecimal() for word in more)):
@@ -95,30 +99,31 @@ def bench(
             peers=peers,
             progress=progress,
         )
-    print(*([report.to_json()] if json else map(printable, _describe(report))), sep="\n")
+    print_lines([report.to_json()] if json else _describe(report))
     _draw([report], plot)
 
 
-def _describe(report: "Report") -> list[str]:
+def _describe(report: "BenchReport") -> list[str]:
     from edge_infer.bench import comparison_table
 
     lines = [f"{report.model}, {report.precision}"]
     for name, load_s in report.load_s.items():
         lines.append(f"{name} on {report.device(name)}, loaded in {load_s:.2f} s")
-        lines.append(f"  {'stage':<12}{'batch':>6}{'p50 ms':>10}{'p95 ms':>10}{'p99 ms':>10}{'frames/s':>10}")
+        rows = [["stage", "batch", "p50 ms", "p95 ms", "p99 ms", "frames/s"]]
         for row in report.timings:
             if row.backend == name:
-                times = f"{row.p50_ms:10.3f}{row.p95_ms:10.3f}{row.p99_ms:10.3f}{row.fps:10.1f}"
-                missed = "" if row.missed is None else f"  {row.missed} of {row.runs} late"
-                lines.append(f"  {row.stage:<12}{row.batch:6}{times}{missed}")
+                times = [f"{time_ms:.3f}" for time_ms in (row.p50_ms, row.p95_ms, row.p99_ms)]
+                missed = "" if row.missed is None else f"{row.missed} of {row.runs} late"
+                rows.append([row.stage, str(row.batch), *times, f"{row.fps:.1f}", missed])
+        lines += text_table(rows, numbers=True)
     lines.append("live: a frame in memory to its decision. file: decoding too, with frames side by side.")
     lines.append("model: preprocessed pixels in host memory to distances in host memory.")
     return lines + (comparison_table([report]) if len(report.load_s) > 1 else [])
 
 
-def _draw(reports: list["Report"], plot: Path | None) -> None:
+def _draw(reports: list["BenchReport"], plot: Path | None) -> None:
     from edge_infer.bench import comparison_plot
 
     if plot:
         atomic.write_file(plot, comparison_plot(reports).encode())
-        say(f"Wrote {plot}")
+        print_written(plot)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from edge_infer.cli.process import leave_cores_to_backbone
-from edge_infer.cli.terminal import TerminalProgress, complain, printable, say
+from edge_infer.cli.terminal import TerminalProgress, print_error, print_lines, print_note
 from edge_infer.errors import BackendError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def build(
     clips, causes = [*(video or []), *(more or [])], fill_caches(model, batch or [1])
     for name, cause in causes.items():
         if cause:
-            say(f"Not {name}, since {cause}")
+            print_note(f"Not {name}, since {cause}")
         else:
             print(f"The kernels of the {name} backend are ready.")
     try:
@@ -43,17 +43,17 @@ def build(
     except BackendError as refusal:
         if clips or force or all(causes.values()):
             raise
-        say(f"Not tensorrt, since {refusal}")
+        print_note(f"Not tensorrt, since {refusal}")
         return
     built = library.build(model, clips, force=force, progress=TerminalProgress())
     print_built(built)
     for error in built.comparison.errors:
-        complain(str(error))
+        print_error(str(error))
     raise Exit(1 if built.comparison.errors else 0)
 
 
 def print_built(built: "Built") -> None:
-    print(printable(f"The engine, {'with' if built.head_inside else 'without'} the head inside, is {built.path}"))
+    print_lines([f"The engine, {'with' if built.head_inside else 'without'} the head inside, is {built.path}"])
     if built.gpu:
         print(f"It reproduces the model's probes on {built.gpu}.")
     else:

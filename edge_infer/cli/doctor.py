@@ -2,18 +2,19 @@
 
 from dataclasses import asdict
 from json import dumps
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Exit, Option
+from typer import Exit
 
-from edge_infer.cli.options import Model
-from edge_infer.cli.terminal import printable
+from edge_infer.cli.options import Json, Model
+from edge_infer.cli.terminal import print_lines
+from edge_infer.system.text import text_table
 
 if TYPE_CHECKING:
     from edge_infer.doctor import Diagnosis
 
 
-def doctor(model: Model = None, json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False) -> None:
+def doctor(model: Model = None, json: Json = False) -> None:
     """Show the devices and drivers, which backends work, and how to fix the others.
 
     Example: edge-infer doctor --model model
@@ -21,7 +22,7 @@ def doctor(model: Model = None, json: Annotated[bool, Option("--json", help="Pri
     from edge_infer.doctor import diagnose
 
     found = diagnose(model)
-    print(*([dumps(asdict(found))] if json else map(printable, _describe(found))), sep="\n")
+    print_lines([dumps(asdict(found))] if json else _describe(found))
     raise Exit(0 if found.auto else 2)
 
 
@@ -41,4 +42,4 @@ def _describe(found: "Diagnosis") -> list[str]:
         works = "works, and is what auto chooses" if name == found.auto else "works"
         rows.append((name, f"unusable: {cause}" if cause else works))
     rows += [("Problem", problem) for problem in found.problems]
-    return [f"{label:<18}{text}".rstrip() for label, text in rows]
+    return text_table(rows)

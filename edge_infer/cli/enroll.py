@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from edge_infer.cli.options import Force, Out, VoteRule
-from edge_infer.cli.summary import plural
-from edge_infer.cli.terminal import TerminalProgress, printable, say
+from edge_infer.cli.terminal import TerminalProgress, print_lines, print_note
+from edge_infer.system.text import plural
 
 Base = Annotated[Path | None, Option(metavar="BASE", help="A chest model.", show_default="the starter chest model")]
 
@@ -31,8 +31,8 @@ def enroll(
     for name, count in found.counts.items():
         accuracy = found.leave_one_out[name]
         figure = "needs a second patient" if accuracy is None else f"{accuracy:.0%}"
-        print(printable(f"{name}: {plural(count, 'film')}, leave-one-out accuracy {figure}"))
+        print_lines([f"{name}: {plural(count, 'film')}, leave-one-out accuracy {figure}"])
     for warning in found.warnings:
-        say(f"warning: {warning}")
-    say("So few films say little about accuracy. Measure it on other patients with `edge-infer evaluate`.")
-    say(f"Wrote {out}. Next: edge-infer run --images FILMS --model {shlex.quote(str(out))}")
+        print_note(f"warning: {warning}")
+    print_note("So few films say little about accuracy. Measure it on other patients with `edge-infer evaluate`.")
+    print_note(f"Wrote {out}. Next: edge-infer run --images FILMS --model {shlex.quote(str(out))}")

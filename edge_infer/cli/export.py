@@ -1,15 +1,15 @@
 """`edge-infer export`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from edge_infer.cli.build import print_built
-from edge_infer.cli.options import Force, Out, Precision, ScorerName
-from edge_infer.cli.terminal import TerminalProgress, printable
-from edge_infer.errors import UsageError
+from edge_infer.cli.options import Force, Out, Precision, Rate, ScorerName
+from edge_infer.cli.terminal import TerminalProgress, print_lines
+from edge_infer.export import MARGIN
+from edge_infer.fitting import FALSE_REJECTION_RATE
 
 _MEASURES = {
     "right_view": "right view",
@@ -17,13 +17,14 @@ _MEASURES = {
     "frames_rejected_with_augmentation": "frames rejected, with scanner augmentation",
     "smoothed_frames_rejected": "frames rejected or unsure, after smoothing",
     "films_rejected": "films rejected",
-    "films_rejected_when_redrawn": "films rejected, with redrawn ones",
+    "films_rejected_when_redrawn": "films rejected, with augmented copies",
     "clips_rejected": "files rejected or unsure",
     "unknown_clips_rejected": "files of unknown views rejected",
 }
 
 
 def export(
+    context: Context,
     checkpoint: Annotated[Path, Argument(help="A folder from `train`.")],
     out: Out,
     data: Annotated[
@@ -32,10 +33,10 @@ def export(
     hearts: Annotated[
         Path | None, Option(metavar="DIR", help="Where its hearts are now.", show_default="where they were")
     ] = None,
-    false_rejection_rate: Annotated[float, Option(help="Share of good frames or films that may be rejected.")] = 0.05,
+    false_rejection_rate: Rate = FALSE_REJECTION_RATE,
     scorer: Annotated[ScorerName | None, Option(help="Of a view model.", show_default="normalised-mahalanobis")] = None,
     precision: Annotated[Precision, Option(help="Of the backbone. The head stays fp32.")] = Precision.fp32,
-    margin: Annotated[float, Option(help="How far accuracy and AUROC may fall below fp32's.")] = 0.01,
+    margin: Annotated[float, Option(help="How far accuracy and AUROC may fall below fp32's.")] = MARGIN,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Also build an engine for this machine.")] = False,
     half_weights: Annotated[bool, Option("--half-weights", help="Store an fp32 model's weights as float16.")] = False,
     licence: Annotated[str | None, Option(help="The model's terms, for its manifest.")] = None,
@@ -47,39 +48,16 @@ def export(
     Example: edge-infer export checkpoint --out model
     """
     from edge_infer.export.build import build, find_builder
-    from edge_infer.export.views import export_views
-    from edge_infer.export.xray import export_xray
-    from edge_infer.scorers.mahalanobis import DEFAULT_SCORER
-    from edge_infer.training.checkpoint import FewShotCheckpoint, read_task
+    from edge_infer.export.checkpoints import export_model
 
     if tensorrt:
         find_builder()  # before the long part
-    chest = read_task(checkpoint) == FewShotCheckpoint.TASK
-    if chest and scorer:
-        raise UsageError("--scorer is for view models; a chest model's gate is always the plain distance")
-    if chest and hearts:
-        raise UsageError("--hearts is for view models, and this is a chest model")
-    write = (
-        export_xray
-        if chest
-        else partial(export_views, hearts=hearts, scorer=scorer.value if scorer else DEFAULT_SCORER)
-    )
-    manifest = write(
-        checkpoint,
-        out,
-        data=data,
-        false_rejection_rate=false_rejection_rate,
-        precision=precision.value,
-        margin=margin,
-        half_weights=half_weights,
-        licence=licence,
-        notice=notice,
-        force=force,
-        progress=TerminalProgress(),
-    )
+    options = {name: value for name, value in context.params.items() if name != "tensorrt"}
+    options |= {"precision": precision.value, "scorer": scorer.value if scorer else None}
+    manifest = export_model(progress=TerminalProgress(), **options)
     calibration = manifest.calibration
     what = f"knows {', '.join(manifest.classes)}" if manifest.classes else "is a base for `edge-infer enroll`"
-    print(printable(f"{out} {what}, with a threshold of {manifest.scorer.threshold:.0f}."))
+    print_lines([f"{out} {what}, with a threshold of {manifest.scorer.threshold:.0f}."])
     print(f"In fp32 it decides as its checkpoint does on {manifest.provenance['check']['frames']} real pictures.")
     if cost := manifest.provenance.get("precision"):
         print(f"From fp32 to {precision.value}, on {cost['frames']} held-out cases, with {cost['unknowns']} unknowns:")

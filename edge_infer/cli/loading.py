@@ -3,20 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from edge_infer.archive.jobs import Classifier, Job
+from edge_infer.archive.jobs import Job
 from edge_infer.backends import load_backend
-from edge_infer.cli.terminal import TerminalProgress, say
+from edge_infer.cli.terminal import TerminalProgress, print_note
 from edge_infer.errors import BackendError, EngineMissingError
-from edge_infer.loaded_model import LoadedModel
-from edge_infer.manifest import Manifest
-from edge_infer.model_folder import ModelFolder
+from edge_infer.model_folder import LoadedModel, ModelFolder
 
 Loaded = TypeVar("Loaded")
 
 
-def load_job(job: Job) -> Classifier:
+def load_job(job: Job) -> Any:
     return _with_engine(job.load, job.model.folder)
 
 
@@ -29,7 +27,7 @@ def build_if_missing(model: Path | None, backend: str | None) -> None:
         if backend:
             raise
         if isinstance(error.__context__, EngineMissingError):
-            say(f"The build failed: {error}")
+            print_note(f"The build failed: {error}")
 
 
 def _with_engine(load: Callable[[], Loaded], model: Path | None) -> Loaded:
@@ -38,22 +36,15 @@ def _with_engine(load: Callable[[], Loaded], model: Path | None) -> Loaded:
     except EngineMissingError:  # only a backend that was asked for by name raises this
         from edge_infer.export.build import build
 
-        say("This model has no sound TensorRT engine for this machine, so one is built first.")
+        print_note("This model has no sound TensorRT engine for this machine, so one is built first.")
         build(model, progress=TerminalProgress())
     return load()
-
-
-def describe_model(manifest: Manifest) -> str:
-    classes = ", ".join(manifest.classes)
-    about = manifest.notice or f"This model knows {classes}."
-    if manifest.task == "xray":
-        about = f"{manifest.notice or ''} Each chest X-ray gets one of {classes}.".strip()
-    return f"{about} Not a cleared medical device."
 
 
 def describe_backend(classifier: LoadedModel) -> str:
     names = defaultdict(list)
     for name, cause in classifier.passed_over.items():
-        names[cause if "edge-infer build" in cause else cause.partition(";")[0]].append(name)
+        brief = cause if "edge-infer build" in cause else cause.partition(";")[0]
+        names[brief].append(name)
     reasons = "; ".join(f"not {' or '.join(group)}, since {cause}" for cause, group in names.items())
     return f"Backend: {classifier.backend}" + (f" ({reasons})." if reasons else ".")

@@ -9,7 +9,9 @@ from typer import Option
 Model = Annotated[Path | None, Option(metavar="DIR", help="A folder from `export`.", show_default="the starter model")]
 Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing model folder.")]
-Backend = Annotated[str, Option(help="auto, tensorrt, cuda, onnxruntime-cuda, native or onnxruntime.")]
+BackendName = Annotated[str, Option(help="auto, tensorrt, cuda, onnxruntime-cuda, native or onnxruntime.")]
+Rate = Annotated[float, Option(help="Share of good frames or films that may be rejected.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Threads = Annotated[int | None, Option(help="CPU threads for the model.", show_default="every core, up to 8")]
 
 

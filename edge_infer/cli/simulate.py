@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from edge_infer.cli.process import keep_freed_memory, leave_cores_to_backbone
-from edge_infer.cli.summary import plural
-from edge_infer.cli.terminal import TerminalProgress, printable
+from edge_infer.cli.terminal import TerminalProgress, print_lines
+from edge_infer.system.text import plural
 
 
 def simulate(
@@ -28,4 +28,4 @@ def simulate(
 
     table = simulation.simulate(hearts, out, count, seed=seed, force=force, progress=TerminalProgress())
     following = f"edge-infer train views --data {shlex.quote(str(table))} --out checkpoint --outlier-exposure"
-    print(printable(f"{table} lists {plural(count, 'picture')}. To train on them: {following}"))
+    print_lines([f"{table} lists {plural(count, 'picture')}. To train on them: {following}"])

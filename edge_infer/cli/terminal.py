@@ -1,12 +1,14 @@
-"""Notices and progress, on standard error."""
+"""Results on standard output, and notices and progress on standard error."""
 
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from edge_infer.progress import Item, Progress
+from edge_infer.system.text import printable
 
 if TYPE_CHECKING:
     import rich.progress
@@ -15,20 +17,24 @@ _BAR_AFTER_S = 0.3
 _LOG_LINE_EVERY_S = 10.0
 
 
-def printable(text: str) -> str:
-    """Text as one line in which a file's name cannot move the cursor or recolour the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+def print_lines(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    print(*map(printable, lines), sep="\n", file=stream, flush=True)
 
 
-def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+def print_note(message: str) -> None:
+    print_lines([message], sys.stderr)
 
 
-def complain(message: str) -> None:
-    say(f"error: {message}")
+def print_written(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        print_note(f"Wrote {path}")
 
 
-class Meter:
+def print_error(message: str) -> None:
+    print_note(f"error: {message}")
+
+
+class ProgressMeter:
     """Counts work that is done: a bar on a terminal, and a line now and then in a log. Quick work shows nothing."""
 
     def __init__(self, title: str, total: int | None, bar_allowed: bool) -> None:
@@ -42,7 +48,7 @@ class Meter:
         if time.monotonic() < self._due:
             return
         if not self._draws:
-            say(f"{self._title}: {self._done}" + (f" of {self._total}" if self._total else ""))
+            print_note(f"{self._title}: {self._done}" + (f" of {self._total}" if self._total else ""))
             self._due = time.monotonic() + _LOG_LINE_EVERY_S
             return
         self._bar = self._bar or self._start_bar()
@@ -70,21 +76,12 @@ class Meter:
         return bar
 
 
-@contextmanager
-def metered(title: str, total: int | None, bar_allowed: bool = True) -> Iterator[Meter]:
-    meter = Meter(title, total, bar_allowed)
-    try:
-        yield meter
-    finally:
-        meter.close()
-
-
 class TerminalProgress(Progress):
     def note(self, message: str) -> None:
-        say(message)
+        print_note(message)
 
     def track(self, items: Iterable[Item], title: str, total: int | None) -> Iterator[Item]:
-        with metered(title, total) as meter:
+        with closing(ProgressMeter(title, total, bar_allowed=True)) as meter:
             for item in items:
                 yield item
                 meter.advance()

@@ -7,10 +7,10 @@ import numpy as np
 
 from edge_infer.arrays import Flags, Floats, Integers
 from edge_infer.errors import UsageError
+from edge_infer.fitting.features import Features, cross_fit, patient_folds
 from edge_infer.fitting.temperature import fit_temperature
-from edge_infer.fitting.threshold import Features, conformal_threshold, patient_folds, patient_weights, patients_needed
-from edge_infer.manifest import Scorer
-from edge_infer.scorers.mahalanobis import Mahalanobis
+from edge_infer.fitting.threshold import conformal_threshold, patient_weights, patients_needed
+from edge_infer.scorers import REJECTED, DecisionRule, Mahalanobis
 
 # More than export's, since the final statistics see every patient and a fold's should be nearly as good.
 _FOLDS = 10
@@ -38,27 +38,28 @@ class ViewThreshold:
 @dataclass(frozen=True)
 class SiteFit:
     scorer: Mahalanobis
-    settings: Scorer
+    rule: DecisionRule
     views: dict[str, ViewThreshold]
     distances: Floats  # (N, C), each under statistics that were fitted without its patient
 
-    @property
-    def scores(self) -> Floats:
-        return np.asarray(self.distances.min(axis=1))
-
 
 def fit_site(
-    base: Mahalanobis, settings: Scorer, site: Features, classes: list[str], rate: float, unknowns: Floats | None = None
+    base: Mahalanobis,
+    rule: DecisionRule,
+    site: Features,
+    classes: list[str],
+    rate: float,
+    unknowns: Floats | None = None,
 ) -> SiteFit:
     """`classes` are the base's, and then any new ones. `unknowns` (N, D) are features of pictures of no view."""
     known, needed = len(base.classes.counts), patients_needed(rate)
-    counts = np.array([len(np.unique(site.patients[site.targets == at])) for at in range(len(classes))])
+    counts = np.array([site.rows(site.targets == at).patient_count for at in range(len(classes))])
     if lonely := [name for name, count in zip(classes[known:], counts[known:], strict=True) if count < 2]:
         raise UsageError(
             f"the new view {lonely[0]!r} has one patient, and takes at least 2; add some, or check its spelling "
             f"against the model's views, {', '.join(classes[:known])}"
         )
-    distances = _cross_fit(base, site, len(classes))
+    distances = _cross_fit(base, site)
     scores = distances.min(axis=1)
 
     def threshold_of(views: Integers) -> float:
@@ -67,11 +68,11 @@ def fit_site(
 
     # A new view's scores run higher, and would loosen the threshold of any view that they were pooled with.
     rare = np.flatnonzero(counts[:known] < needed)
-    pooled = len(np.unique(site.patients[np.isin(site.targets, rare)])) >= needed
-    rejected_by_base = _beyond_thresholds(base.distances(site.values), settings, classes)
+    pooled = site.rows(np.isin(site.targets, rare)).patient_count >= needed
+    rejected_by_base = rule.decide(base.distances(site.values), classes) == REJECTED
     views = {}
     for at, (name, count) in enumerate(zip(classes, counts.tolist(), strict=True)):
-        view = ViewThreshold(settings.threshold_of(name), "base", count, max(0, needed - count), at >= known)
+        view = ViewThreshold(rule.threshold_of(name), "base", count, max(0, needed - count), at >= known)
         if count >= needed:
             view = replace(view, threshold=threshold_of(np.array([at])), method="conformal")
         elif view.new:  # the base's threshold would reject nearly every new patient's frames of it
@@ -79,8 +80,8 @@ def fit_site(
         elif count and pooled:
             view = replace(view, threshold=threshold_of(rare), method="pooled")
         rows = np.isin(site.targets, rare if view.method == "pooled" else at)
-        needs_room = view.new or _is_too_often(rejected_by_base[rows], site.patients[rows], rate)
-        views[name] = _limited(view, settings, name, needs_room)
+        needs_room = view.new or _exceeds_rate(rejected_by_base[rows], site.patients[rows], rate)
+        views[name] = _capped(view, rule, name, needs_room)
     scorer = _adapt(base, site)
     if unknowns is not None:
         # A network that has learnt an unknown class gathers all that it does not know in one place, a new view too.
@@ -90,29 +91,24 @@ def fit_site(
             if views[name].threshold > ceiling:
                 views[name] = replace(views[name], threshold=ceiling, capped=True)
     thresholds = {name: view.threshold for name, view in views.items()}
-    settings = replace(
-        settings,
+    rule = replace(
+        rule,
         threshold=max(thresholds.values()),
         thresholds=thresholds,
-        floor=min(settings.floor, 2 * float(scores.min()), 2 * min(thresholds.values())),
+        floor=min(rule.floor, 2 * float(scores.min()), 2 * min(thresholds.values())),
     )
-    if len(np.unique(site.patients)) >= needed and np.count_nonzero(counts) > 1:
-        settings = replace(settings, temperature=fit_temperature(distances, site.targets))
-    return SiteFit(scorer, settings, views, distances)
+    if site.patient_count >= needed and np.count_nonzero(counts) > 1:
+        rule = replace(rule, temperature=fit_temperature(distances, site.targets))
+    return SiteFit(scorer, rule, views, distances)
 
 
-def _limited(view: ViewThreshold, base: Scorer, name: str, needs_room: bool) -> ViewThreshold:
+def _capped(view: ViewThreshold, base: DecisionRule, name: str, needs_room: bool) -> ViewThreshold:
     """A threshold rises well above the base's only if it has to, and then only so far."""
     ceiling = base.times(_MOST_LOOSENING if needs_room else _SLIGHT_LOOSENING, base.threshold_of(name))
     return replace(view, threshold=ceiling, capped=True) if view.threshold > ceiling else view
 
 
-def _beyond_thresholds(distances: Floats, settings: Scorer, classes: list[str]) -> Flags:
-    thresholds = np.array([settings.threshold_of(name) for name in classes])
-    return np.asarray(distances.min(axis=1) > thresholds[distances.argmin(axis=1)])
-
-
-def _is_too_often(rejected: Flags, patients: Integers, rate: float) -> bool:
+def _exceeds_rate(rejected: Flags, patients: Integers, rate: float) -> bool:
     """Whether more is rejected than chance explains at `rate`, by a binomial test over patients.
 
     Among 20 patients the highest score sets a threshold, so without this test one hard patient would loosen it.
@@ -129,17 +125,19 @@ def _is_too_often(rejected: Flags, patients: Integers, rate: float) -> bool:
 
 def _adapt(base: Mahalanobis, site: Features) -> Mahalanobis:
     _, members, sizes = np.unique([site.patients, site.targets], axis=1, return_inverse=True, return_counts=True)
-    return base.adapted(site.values, site.targets, np.minimum(1, _FRAMES_WORTH / sizes)[members.ravel()])
+    weights = np.minimum(1, _FRAMES_WORTH / sizes)[members.ravel()]
+    return base.adapted(site.values, site.targets, weights)
 
 
-def _cross_fit(base: Mahalanobis, site: Features, classes: int) -> Floats:
-    folds, distances = patient_folds(site.patients, _FOLDS), np.empty((len(site.targets), classes))
-    masks = [folds == fold for fold in np.unique(folds)]
-    while masks:
-        held_out = masks.pop()
-        rest, patients = site.rows(~held_out), np.unique(site.patients[held_out])
-        if not set(range(len(base.classes.counts), classes)) <= set(rest.targets.tolist()):
-            masks += [site.patients == patient for patient in patients]  # the fold holds all of a new view
-        else:
-            distances[held_out] = (_adapt(base, rest) if len(rest.targets) else base).distances(site.values[held_out])
-    return distances
+def _cross_fit(base: Mahalanobis, site: Features) -> Floats:
+    folds = patient_folds(site.patients, _FOLDS)
+    for view in np.unique(site.targets[site.targets >= len(base.classes.counts)]):
+        its_folds = np.unique(folds[site.targets == view])
+        if len(its_folds) == 1 and its_folds[0] < _FOLDS:  # the rest would lack this new view, so split the fold up
+            folds = np.where(folds == its_folds[0], _FOLDS + site.patients, folds)
+
+    def score(rest: Features, fold: Features) -> Floats:
+        scorer = _adapt(base, rest) if len(rest.targets) else base
+        return scorer.distances(fold.values)
+
+    return cross_fit(site, folds, score)

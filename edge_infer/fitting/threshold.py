@@ -1,30 +1,19 @@
 """Sets the rejection threshold for a stated false-rejection rate, with patients weighted equally."""
 
 import math
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from edge_infer.arrays import Flags, Floats, Integers
 from edge_infer.errors import UsageError
-from edge_infer.fitting.gaussians import MIN_SHRINKAGE
+from edge_infer.fitting.features import Features, cross_fit, patient_folds
 from edge_infer.progress import Progress
-from edge_infer.scorers.base import Evidence
-from edge_infer.scorers.mahalanobis import Mahalanobis, find_variant
+from edge_infer.scorers import REJECTED, Mahalanobis, TrainingSet
+from edge_infer.scorers.gaussians import MIN_SHRINKAGE
+from edge_infer.scorers.mahalanobis import find_variant
 
 _DRAWS = 1000
-
-
-@dataclass(frozen=True)
-class Features:
-    """The backbone's features for labelled frames."""
-
-    values: Floats  # (N, D)
-    targets: Integers  # (N,) class numbers
-    patients: Integers  # (N,)
-
-    def rows(self, chosen: Flags) -> "Features":
-        return Features(self.values[chosen], self.targets[chosen], self.patients[chosen])
 
 
 def patients_needed(rate: float) -> int:
@@ -49,6 +38,10 @@ def patient_weights(patients: Integers) -> Floats:
     return weights
 
 
+def rejected_share(decisions: Integers, patients: Integers) -> float:
+    return float(patient_weights(patients) @ (decisions == REJECTED))
+
+
 def patient_quantiles(scores: Floats, patients: Integers, levels: Floats) -> Floats:
     order = np.argsort(scores)
     reached = patient_weights(patients)[order].cumsum()
@@ -59,11 +52,6 @@ def patient_quantiles(scores: Floats, patients: Integers, levels: Floats) -> Flo
 def score_percentiles(scores: Floats, patients: Integers) -> Floats:
     """The 101 that a model folder stores."""
     return patient_quantiles(scores, patients, np.linspace(0, 1, 101))
-
-
-def patient_folds(patients: Integers, count: int = 5) -> Integers:
-    """A fold for each frame, such that a patient's frames share one."""
-    return np.unique(patients, return_inverse=True)[1] % count
 
 
 def conformal_threshold(scores: Floats, patients: Integers, rate: float) -> float:
@@ -77,7 +65,8 @@ def conformal_threshold(scores: Floats, patients: Integers, rate: float) -> floa
     order = np.argsort(scores)
     reached = patient_weights(patients)[order].cumsum()
     places = reached[np.argsort(order)][np.argsort(members, kind="stable")]  # grouped by patient
-    drawn = places[sizes.cumsum() - sizes + np.random.default_rng(0).integers(sizes, size=(_DRAWS, len(sizes)))]
+    starts = sizes.cumsum() - sizes
+    drawn = places[starts + np.random.default_rng(0).integers(sizes, size=(_DRAWS, len(sizes)))]
     rank = _conformal_rank(len(sizes), rate)
     place = np.partition(drawn, rank - 1, axis=1)[:, rank - 1].mean()
     return float(np.interp(round(place, 12), reached.round(12), scores[order]))
@@ -105,27 +94,25 @@ def fit_threshold(
     `fitted` gave the statistics. `held_out` patients took no part in them, nor in choosing the epoch.
     If they are too few, the `judged` rows of `fitted` are scored as well, or all of them.
     """
-    if len(np.unique(held_out.patients)) >= patients_needed(rate):
+    if held_out.patient_count >= patients_needed(rate):
         return conformal_threshold(held_out_scores, held_out.patients, rate), "conformal"
     # Both estimates run low: one has few patients, and the other has patients that the backbone has seen.
     level = np.array([1 - rate])
-    judged = np.ones(len(fitted.targets), bool) if judged is None else judged
-    scores, patients = _cross_fit(fitted, scorer, judged, least_shrinkage)
+    score_fold = partial(_score_fold, scorer=scorer, least_shrinkage=least_shrinkage)
+    scores = cross_fit(fitted, patient_folds(fitted.patients), score_fold)
+    usable = ~np.isnan(scores) if judged is None else ~np.isnan(scores) & judged
+    scores, patients = scores[usable], fitted.patients[usable]
     alone = patient_quantiles(held_out_scores, held_out.patients, level)
     pooled = patient_quantiles(np.r_[scores, held_out_scores], np.r_[patients, held_out.patients], level)
     return float(max(alone[0], pooled[0])), "cross-fit"
 
 
-def _cross_fit(features: Features, scorer: str, judged: Flags, least_shrinkage: float) -> tuple[Floats, Integers]:
-    """Scores, and their patients, under statistics fitted without each patient's fold."""
-    folds = patient_folds(features.patients)
-    scores = np.full(len(folds), np.nan)
-    for fold in np.unique(folds):
-        others = folds != fold
-        # A view whose every patient lies in this fold would look unknown, and widen the threshold.
-        scored = judged & ~others & np.isin(features.targets, features.targets[others])
-        views, targets = np.unique(features.targets[others], return_inverse=True)
-        if scored.any() and others.sum() > len(views) > find_variant(scorer).relative:
-            fitted = Mahalanobis.fit(Evidence(features.values[others], targets), scorer, least_shrinkage)
-            scores[scored] = fitted.distances(features.values[scored]).min(axis=1)
-    return scores[~np.isnan(scores)], features.patients[~np.isnan(scores)]
+def _score_fold(rest: Features, fold: Features, scorer: str, least_shrinkage: float) -> Floats:
+    """The fold's scores under statistics fitted to the rest. NaN where that says nothing."""
+    views, targets = np.unique(rest.targets, return_inverse=True)
+    fewest_views = 2 if find_variant(scorer).relative else 1
+    if not fewest_views <= len(views) < len(targets):
+        return np.full(len(fold.targets), np.nan)
+    fitted = Mahalanobis.fit(TrainingSet(rest.values, targets), scorer, least_shrinkage)
+    # A view whose every patient lies in this fold would look unknown, and widen the threshold.
+    return np.where(np.isin(fold.targets, views), fitted.distances(fold.values).min(axis=1), np.nan)

@@ -1,17 +1,31 @@
-"""Draws lines and points on two axes as SVG, so that a page needs no plotting library and no script."""
+"""Draws charts as SVG, so that a page needs no plotting library and no script."""
 
 import math
 from dataclasses import dataclass
 from html import escape
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from edge_infer.arrays import Floats
+from edge_infer.system.text import printable
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#999933", "#888888")
 _LEFT, _TOP, _RIGHT, _BOTTOM, _LEGEND_LINE = 58, 10, 14, 42, 16
+_ROW_PX, _BAR_PX, _LETTER_PX = 24, 360, 7.4
+_STYLES = {
+    "line": 'stroke-width="2"',
+    "dashed": 'stroke-width="2" stroke-dasharray="5 4"',
+    "points": 'stroke-width="5" stroke-linecap="round" opacity=".6"',
+}
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float
+    whisker: float  # a line goes on from the bar to here
+    note: str
 
 
 @dataclass(frozen=True)
@@ -41,28 +55,48 @@ def chart(series: list[Series], x_label: str, y_label: str, width: int = 500, he
     for value, y in zip(y_ticks, down(y_ticks), strict=True):
         marks += [f'<path d="M{_LEFT} {y:.1f}H{right}" stroke="#8883"/>', _text(_LEFT - 6, y + 4, f"{value:g}", "end")]
     for number, one in enumerate(series):
-        shown, colour = np.isfinite(one.x) & np.isfinite(one.y), one.colour or COLOURS[number % len(COLOURS)]
+        shown = np.isfinite(one.x) & np.isfinite(one.y)
+        colour = one.colour or COLOURS[number % len(COLOURS)]
         points = [f"{x:.1f} {y:.1f}" for x, y in zip(across(one.x[shown]), down(one.y[shown]), strict=True)]
-        x, y = _LEFT + number % 2 * (right - _LEFT) // 2, height + 10 + number // 2 * _LEGEND_LINE
+        row, column = divmod(number, 2)  # in the legend
+        x, y = _LEFT + column * (right - _LEFT) // 2, height + 10 + row * _LEGEND_LINE
         marks += [_stroke(points, one.style, colour), _stroke([f"{x} {y}", f"{x + 14} {y}"], one.style, colour)]
         marks.append(_text(x + 22, y + 4, one.name, "start"))
     tall = height + 6 + math.ceil(len(series) / 2) * _LEGEND_LINE
-    return f'<svg role="img" width="{width}" height="{tall}" viewBox="0 0 {width} {tall}">{"".join(marks)}</svg>'
+    return _svg(width, tall, marks, 'role="img"')
+
+
+def bar_chart(groups: dict[str, list[Bar]]) -> str:
+    """A whole SVG file, with each group of bars under its title and on its own scale."""
+    left = round(30 + _LETTER_PX * max(len(bar.label) for bars in groups.values() for bar in bars))
+    marks, y = ['<rect width="100%" height="100%" fill="white"/>'], 0
+    for title, bars in groups.items():
+        y += _ROW_PX
+        marks.append(f'<g font-weight="bold">{_text(10, y, title, "start")}</g>')
+        scale = _BAR_PX / max(1e-9, *(bar.whisker for bar in bars))
+        for bar in bars:
+            y += _ROW_PX
+            tail = left + scale * bar.whisker
+            marks.append(f'<path d="M{left} {y - 4}H{tail:.1f}m0 -5v10" stroke="#444"/>')
+            marks.append(f'<rect x="{left}" y="{y - 12}" width="{scale * bar.value:.1f}" height="16" fill="#2b6cb0"/>')
+            marks += [_text(20, y, bar.label, "start"), _text(tail + 8, y, bar.note, "start")]
+        y += _ROW_PX
+    standalone = 'xmlns="http://www.w3.org/2000/svg" font-family="monospace" font-size="12"'
+    return _svg(left + _BAR_PX + 220, y, marks, standalone) + "\n"
+
+
+def _svg(width: int, height: int, marks: list[str], attributes: str) -> str:
+    return f'<svg {attributes} width="{width}" height="{height}" viewBox="0 0 {width} {height}">{"".join(marks)}</svg>'
 
 
 def _stroke(points: list[str], style: str, colour: str) -> str:
-    if style == "points":
-        path, look = "".join(f"M{point}h0" for point in points), 'stroke-width="5" stroke-linecap="round" opacity=".6"'
-    else:
-        path, look = (
-            "M" * bool(points) + "L".join(points),
-            'stroke-width="2"' + ' stroke-dasharray="5 4"' * (style == "dashed"),
-        )
-    return f'<path d="{path}" fill="none" stroke="{colour}" {look}/>'
+    steps = [f"M{point}h0" if style == "points" else f"L{point}" for point in points]
+    path = "M" + "".join(steps)[1:] if points else ""
+    return f'<path d="{path}" fill="none" stroke="{colour}" {_STYLES[style]}/>'
 
 
 def _text(x: float, y: float, text: str, anchor: str) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(printable(text))}</text>'
 
 
 def _ticks(values: Floats) -> Floats:

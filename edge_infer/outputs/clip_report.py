@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +11,19 @@ from edge_infer.outputs import page
 from edge_infer.outputs.chart import Series, chart
 from edge_infer.outputs.picture import Painter
 from edge_infer.sources import Frame
+from edge_infer.system.thinning import ThinnedList
 from edge_infer.views.results import FrameResult
+from edge_infer.views.steps import LiveStep, Step
 
 _MOST_POINTS = 600
 _MOST_PICTURES = 12
 _PICTURE_PX = 200
-_COOL, _WARM = ("#0072b2", "#009e73", "#7b52ab", "#56b4e9"), ("#d55e00", "#e6c200")  # for views, and for no view
+_VIEW_COLOURS = ("#0072b2", "#009e73", "#7b52ab", "#56b4e9")
+_UNKNOWN_COLOUR, _DOUBT_COLOUR = "#d55e00", "#e6c200"
 
 
 @dataclass
-class _Segment:
+class _PicturedSegment:
     start_s: float
     end_s: float
     best: FrameResult
@@ -29,41 +33,39 @@ class _Segment:
 class ClipSection:
     """Takes a clip's frames one by one, in memory that does not grow with its length."""
 
-    def __init__(self, views: tuple[str, ...]) -> None:
-        self._views, self._count, self._every = views, 0, 1
-        self._points: list[FrameResult] = []
-        self._current: _Segment | None = None
+    def __init__(self, views: Sequence[str]) -> None:
+        self._views = views
+        self._points = ThinnedList[FrameResult](_MOST_POINTS)
+        self._current: _PicturedSegment | None = None
         self._longest: list[tuple[float, float, str]] = []  # a heap of the segments' lengths, starts and figures
         self._segments = 0
 
-    def add(self, result: FrameResult, frame: Frame | None) -> None:
-        if self._count % self._every == 0:
-            self._points.append(result)
-            if len(self._points) > _MOST_POINTS:
-                self._points, self._every = self._points[::2], 2 * self._every
-        self._count += 1
+    def add(self, step: Step | LiveStep) -> None:
+        result, frame = step.result, step.frame
+        self._points.append(result)
         if (current := self._current) and current.best.word == result.word:
             current.end_s = result.time_s
             if result.raw_score < current.best.raw_score:
                 current.best, current.frame = result, frame
         else:
             self._end_segment()
-            self._current = _Segment(result.time_s, result.time_s, result, frame)
+            self._current = _PicturedSegment(result.time_s, result.time_s, result, frame)
 
     def html(self) -> str:
         self._end_segment()
         figures = "".join(figure for _, _, figure in sorted(self._longest, key=lambda entry: entry[1]))
-        more = page.paragraph(f"These are the longest {_MOST_PICTURES} of {self._segments} segments.")
-        return (
-            (self._timeline() if self._count > 1 else "")
-            + f"<div>{figures}</div>"
-            + more * (self._segments > _MOST_PICTURES)
-        )
+        timeline = self._timeline() if len(self._points.items) > 1 else ""
+        html = f"{timeline}<div>{figures}</div>"
+        if self._segments > _MOST_PICTURES:
+            html += page.paragraph(f"These are the longest {_MOST_PICTURES} of {self._segments} segments.")
+        return html
 
     def _end_segment(self) -> None:
         if not (part := self._current):
             return
-        self._current, self._segments, length_s = None, self._segments + 1, part.end_s - part.start_s
+        self._current = None
+        self._segments += 1
+        length_s = part.end_s - part.start_s
         if len(self._longest) == _MOST_PICTURES:
             if length_s <= self._longest[0][0]:
                 return
@@ -74,11 +76,13 @@ class ClipSection:
         heapq.heappush(self._longest, (length_s, part.start_s, page.figure(picture, caption)))
 
     def _timeline(self) -> str:
-        times, scores, limits = np.array([(r.time_s, r.score, r.threshold) for r in self._points]).T
+        times, scores, limits = np.array([(r.time_s, r.score, r.threshold) for r in self._points.items]).T
         scores = np.where(scores < math.inf, scores, scores[scores < math.inf].max(initial=2 * limits.max()))
-        words = np.array([result.word for result in self._points])
+        words = np.array([result.word for result in self._points.items])
         series = [Series("threshold", times, limits, "dashed", "#888888")]
         for word in dict.fromkeys(words.tolist()):
-            colour = _COOL[self._views.index(word) % len(_COOL)] if word in self._views else _WARM[word != "unknown"]
+            colour = _UNKNOWN_COLOUR if word == "unknown" else _DOUBT_COLOUR
+            if word in self._views:
+                colour = _VIEW_COLOURS[self._views.index(word) % len(_VIEW_COLOURS)]
             series.append(Series(word, times[words == word], scores[words == word], "points", colour))
         return chart(series, "seconds", "score", width=900, height=220)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from edge_infer.system.text import text_table
+
 _MEASURES = {
     "accuracy": "accuracy on known views",
     "accepted_right": "known views accepted, as the right view",
@@ -31,14 +33,11 @@ def view_tables(figures: dict[str, Any]) -> dict[str, list[list[str]]]:
     about = f"{clips['count']} files of {figures['patients']} patients, scored by {figures['scorer']}, in %"
     tables = {about: [["", *(f"by {name}" for name in levels)], *overall]}
     for name, level in levels.items():
-        tables[f"Each view, by {name}"] = [["", f"{name}s", "accepted", "right view"]] + [
-            [
-                view + " (unknown)" * (not row["known"]),
-                str(row["count"]),
-                *map(percent, (row["accepted"], row["accuracy"])),
-            ]
-            for view, row in level["by_view"].items()
-        ]
+        rows = [["", f"{name}s", "accepted", "right view"]]
+        for view, row in level["by_view"].items():
+            label = view if row["known"] else f"{view} (unknown)"
+            rows.append([label, str(row["count"]), percent(row["accepted"]), percent(row["accuracy"])])
+        tables[f"Each view, by {name}"] = rows
         if len(level["by_source"]) > 1:
             tables[f"Each source, by {name}"] = _compare(level["by_source"], _BY_SOURCE)
         decisions = level["confusion"]["decisions"]
@@ -55,3 +54,33 @@ def view_tables(figures: dict[str, Any]) -> dict[str, list[list[str]]]:
 def _compare(groups: dict[str, Any], keys: tuple[str, ...]) -> list[list[str]]:
     rows = [[name, *(percent(group[key]) for key in keys)] for name, group in groups.items()]
     return [["", *(_MEASURES[key] for key in keys)], *rows]
+
+
+def describe_views(figures: dict[str, Any]) -> list[str]:
+    lines = []
+    for title, rows in view_tables(figures).items():
+        lines += [title, *text_table(rows)]
+    return [*lines, "In brackets: 95% intervals from resampling patients."]
+
+
+def describe_episodes(report: dict[str, Any]) -> list[str]:
+    methods, lines = report["methods"], []
+    for kind, title in (("accuracy", "Accuracy"), ("f1", "F1")):
+        lines.append(f"{title} in %, {report['ways']}-way {report['shots']}-shot, over {report['episodes']} episodes")
+        rows = [
+            [name, *(percent(method["classes"][name][kind]) for method in methods.values())]
+            for name in next(iter(methods.values()))["classes"]
+        ]
+        lines += text_table([["", *methods], *rows, ["Mean", *(percent(m["mean"][kind]) for m in methods.values())]])
+    return [*lines, "In brackets: 95% intervals from resampling the queries' patients."]
+
+
+def describe_findings(report: dict[str, Any]) -> list[str]:
+    kinds = ("auroc", "sensitivity", "specificity", "precision")
+    header = ["", "films", "AUROC", "sensitivity", "specificity", f"precision at {report['prevalence']:.1%}"]
+    rows = [[name, str(row["films"]), *(percent(row[k]) for k in kinds)] for name, row in report["classes"].items()]
+    return [
+        f"{report['films']} films, of which {report['rejected']} were rejected. Each class against the rest, in %:",
+        *text_table([header, *rows]),
+        "In brackets: 95% intervals from resampling patients. The data must hold no patient who was enrolled.",
+    ]

@@ -10,10 +10,9 @@ import numpy as np
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
-from edge_infer.live.follow import LiveStep
 from edge_infer.outputs.picture import HEIGHT, WIDTH, Painter
-from edge_infer.views.classifier import Step
 from edge_infer.views.results import FrameResult
+from edge_infer.views.steps import LiveStep, Step
 
 _TICK = Fraction(1, 90_000)
 _STILL_S = 1.5

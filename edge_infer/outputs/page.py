@@ -32,7 +32,9 @@ class Markup(str):
 
 def page(title: str, parts: Iterable[str], script: str = "", served: bool = False) -> str:
     """`parts` are HTML. No script but `script` can run, and only a `served` page may ask its server for more."""
-    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:" + "; connect-src 'self'" * served
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:"
+    if served:
+        policy += "; connect-src 'self'"
     if script:
         policy += f"; script-src 'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
         script = f"<script>{script}</script>"
@@ -65,14 +67,10 @@ def figure(content: str, caption: str) -> str:
 
 def table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header."""
+    body = "".join(_row("td", cells) for cells in rows[1:])
+    return f"<table><thead>{_row('th', rows[0])}</thead><tbody>{body}</tbody></table>"
 
-    def line(tag: str, cells: Sequence[str]) -> str:
-        return (
-            "<tr>"
-            + "".join(f"<{tag}>{cell if isinstance(cell, Markup) else escape(cell)}</{tag}>" for cell in cells)
-            + "</tr>"
-        )
 
-    return (
-        f"<table><thead>{line('th', rows[0])}</thead><tbody>{''.join(line('td', r) for r in rows[1:])}</tbody></table>"
-    )
+def _row(tag: str, cells: Sequence[str]) -> str:
+    escaped = (cell if isinstance(cell, Markup) else escape(cell) for cell in cells)
+    return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in escaped) + "</tr>"

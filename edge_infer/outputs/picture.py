@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.scan_area import Box, find_scan_area
-from edge_infer.sources import Frame
+from edge_infer.preprocess import find_scan_area
+from edge_infer.sources import Box, Frame
 from edge_infer.views.results import FrameResult
 
 WIDTH, _SCAN_HEIGHT, _BANNER_HEIGHT, _FOOTER_HEIGHT = 640, 480, 72, 24

@@ -9,12 +9,11 @@ from typing import Any
 import cv2
 
 from edge_infer.errors import UsageError
-from edge_infer.outputs import page
+from edge_infer.outputs import PREVIEW_PORT, page
 from edge_infer.outputs.picture import HEIGHT, WIDTH, Painter
 from edge_infer.sources import Frame
 from edge_infer.views.results import FrameResult
 
-DEFAULT_PORT = 8765
 # It asks for each picture in turn, and so can take the last one down when no answer comes.
 _SCRIPT = """
 const picture = document.querySelector("img"), state = document.querySelector("#state");
@@ -50,7 +49,7 @@ class _Server(socketserver.ThreadingTCPServer):
 class Preview:
     """Draws only when a browser asks. The address holds a key, so other users and other sites cannot look in."""
 
-    def __init__(self, port: int = DEFAULT_PORT, *, floor: float = 0.0) -> None:
+    def __init__(self, port: int = PREVIEW_PORT, *, floor: float = 0.0) -> None:
         self._shown: tuple[FrameResult, Frame | None] | None = None
         self._painter, self._painting = Painter(floor), threading.Lock()
         key, answer = secrets.token_urlsafe(12), self._answer

@@ -1,17 +1,21 @@
 """The page that `run --report` writes, for clips or for X-rays."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from html import escape
 from os import PathLike
 from pathlib import Path
+from typing import Any, ClassVar
 
-from edge_infer import atomic
+import cv2
+
 from edge_infer.errors import InputError
 from edge_infer.outputs import page
+from edge_infer.system import atomic
 from edge_infer.views.results import ClipResult
-from edge_infer.xray.results import XrayResult
+from edge_infer.xray.results import FilmStep, XrayResult
 
-# Past these, a page would be too large to open. The table still lists every file.
-MOST_CLIP_SECTIONS, MOST_THUMBNAILS = 500, 5_000
+_THUMBNAIL_PX = (96, 96)  # too small for burned-in lettering to be read
 _SORTING = """
 document.querySelectorAll("th").forEach((heading, column) => {
   heading.tabIndex = 0;
@@ -30,45 +34,76 @@ document.querySelectorAll("th").forEach((heading, column) => {
 """
 
 
-class Report:
-    """Collects results, each with its pictures as HTML. Give a chest model's classes for X-rays."""
+class ResultPage(ABC):
+    """A sortable table of files, and below it any sections of pictures."""
 
-    def __init__(self, path: str | PathLike[str], about: str, classes: tuple[str, ...] | None = None) -> None:
-        self._path, self._about, self._classes = Path(path), about, classes
+    TITLE: ClassVar[str]
+
+    def __init__(self, path: str | PathLike[str], about: str, header: list[str]) -> None:
+        self._path, self._about, self._header = Path(path), about, header
         atomic.check_file(self._path, ".html")
         self._rows: list[list[str]] = []
         self._sections: list[str] = []
-        films = ["", "file", "label", "reason", "score", *(classes or ())]
-        self._header = films if classes else ["file", "view", "reason", "score", "threshold", "frames"]
 
-    def add(self, result: ClipResult | XrayResult | InputError, pictures: str = "") -> None:
-        lead: list[str] = [page.Markup(pictures)] if self._classes else []
-        if isinstance(result, InputError):
-            cells = [result.source, "unreadable", result.cause]
-        elif isinstance(result, XrayResult):
-            shares = (f"{share:.3f}" for share in result.probabilities.values())
-            cells = [
-                str(result.source),
-                result.label or "rejected",
-                result.reason or "",
-                f"{result.score:.0f}",
-                *shares,
-            ]
-        else:
-            link = page.Markup(f'<a href="#part-{len(self._sections)}">{escape(result.source)}</a>')
-            figures = (f"{result.score:.0f}", f"{result.threshold:.0f}", str(result.frames))
-            cells = [link if pictures else result.source, result.word, result.error or result.reason or "", *figures]
-            self.add_section(f"{result.source}: {result.word}", pictures)
-        self._rows.append([*lead, *cells, *[""] * (len(self._header) - len(lead) - len(cells))])
+    @abstractmethod
+    def add(self, result: Any, pictures: str = "") -> None:
+        """Add a file's result or InputError, with its pictures as HTML."""
 
     def add_section(self, title: str, pictures: str) -> None:
         if pictures:
             self._sections.append(f'<section id="part-{len(self._sections)}">{page.heading(title)}{pictures}</section>')
 
     def write(self, *notes: str) -> None:
-        table = (
-            page.paragraph("Click a heading to sort.") + page.table([self._header, *self._rows]) if self._rows else ""
-        )
-        parts = [*map(page.paragraph, (self._about, *notes)), table, *self._sections]
-        text = page.page("Chest X-rays" if self._classes else "Echo views", parts, _SORTING)
+        parts = [page.paragraph(text) for text in (self._about, *notes)]
+        if self._rows:
+            padded = [row + [""] * (len(self._header) - len(row)) for row in self._rows]
+            parts += [page.paragraph("Click a heading to sort."), page.table([self._header, *padded])]
+        text = page.page(self.TITLE, parts + self._sections, _SORTING)
         atomic.write_file(self._path, text.encode(errors="backslashreplace"))
+
+
+class Report(ResultPage):
+    """For clips."""
+
+    TITLE = "Echo views"
+
+    def __init__(self, path: str | PathLike[str], about: str) -> None:
+        super().__init__(path, about, ["file", "view", "reason", "score", "threshold", "frames"])
+
+    def add(self, result: ClipResult | InputError, pictures: str = "") -> None:
+        if isinstance(result, InputError):
+            self._rows.append([result.source, "unreadable", result.cause])
+            return
+        link = page.Markup(f'<a href="#part-{len(self._sections)}">{escape(result.source)}</a>')
+        reason = result.error or result.reason or ""
+        figures = [f"{result.score:.0f}", f"{result.threshold:.0f}", str(result.frames)]
+        self._rows.append([link if pictures else result.source, result.word, reason, *figures])
+        self.add_section(f"{result.source}: {result.word}", pictures)
+
+
+class XrayReport(ResultPage):
+    TITLE = "Chest X-rays"
+
+    def __init__(self, path: str | PathLike[str], about: str, classes: Sequence[str]) -> None:
+        super().__init__(path, about, ["", "file", "label", "reason", "score", *classes])
+
+    def add(self, result: XrayResult | InputError, pictures: str = "") -> None:
+        if isinstance(result, InputError):
+            self._rows.append(["", result.source, "unreadable", result.cause])
+            return
+        figures = [f"{result.score:.0f}", *(f"{share:.3f}" for share in result.probabilities.values())]
+        self._rows.append([page.Markup(pictures), str(result.source), result.word, result.reason or "", *figures])
+
+
+class Thumbnail:
+    """A film's picture in a report, made from the backbone's input."""
+
+    def __init__(self) -> None:
+        self._html = ""
+
+    def add(self, step: FilmStep) -> None:
+        if step.result.reason not in ("blank", "other_modality"):  # the latter can be a scanned form
+            self._html = page.image(cv2.resize(step.pixels, _THUMBNAIL_PX, interpolation=cv2.INTER_AREA), "")
+
+    def html(self) -> str:
+        return self._html

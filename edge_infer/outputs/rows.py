@@ -6,55 +6,49 @@ import json
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from edge_infer.errors import InputError, UsageError
-from edge_infer.views.results import ClipResult, FrameResult, LiveResult
+from edge_infer.views.results import ClipResult, FrameResult
 from edge_infer.xray.results import XrayResult
 
 Row: TypeAlias = FrameResult | XrayResult | InputError
 Record: TypeAlias = Row | ClipResult
 
 
+def columns_of(row_type: type, classes: Sequence[str] = ()) -> list[str]:
+    """A CSV's headings for rows of this dataclass, with a probability for each of `classes`."""
+    names = [field.name for field in fields(row_type) if field.name not in ("probabilities", "error")]
+    return [*names, *(f"probability:{name}" for name in classes), "error"]
+
+
 def as_record(result: Record) -> dict[str, Any]:
-    """A result as JSON's types. JSON has no infinity, so a score that is not finite becomes None."""
+    """A result's fields. JSON has no infinity, so a score that is not finite becomes None."""
     if isinstance(result, InputError):
         return {"source": result.source, "error": result.cause}
-    if isinstance(result, XrayResult) and result.error:
-        return {"source": result.source, "error": result.error}
-    record = asdict(result) if isinstance(result, ClipResult) else vars(result)
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in record.items()
+        for name, value in vars(result).items()
         if name != "error" or value is not None
     }
 
 
 def json_line(result: Record) -> str:
-    return json.dumps(as_record(result), allow_nan=False) + "\n"
+    return json.dumps(as_record(result), allow_nan=False, default=vars) + "\n"
 
 
 class RowWriter:
-    """Writes a .jsonl or .csv file with a row for each frame, or for each film if a chest model's classes are given.
+    """Writes a .jsonl or .csv file with a row for each frame or film.
 
     A row reaches the file at once and whole, so a kill or a full disk loses no finished row.
     """
 
-    def __init__(
-        self,
-        path: str | PathLike[str],
-        classes: Sequence[str] | None = None,
-        *,
-        live: bool = False,
-        kept_bytes: int = 0,
-    ) -> None:
-        """The file is emptied, but for its first `kept_bytes`."""
-        names = [field.name for field in fields(XrayResult if classes else LiveResult if live else FrameResult)]
-        self._columns = [name for name in names if name not in ("probabilities", "error")]
-        self._columns += [*(f"probability:{name}" for name in classes or ()), "error"]
+    def __init__(self, path: str | PathLike[str], *, columns: Sequence[str] = (), kept_bytes: int = 0) -> None:
+        """`columns` default to a frame's. The file is emptied, but for its first `kept_bytes`."""
+        self._columns = list(columns or columns_of(FrameResult))
         self._path = Path(path)
         self._is_csv = self.check_name(self._path) == ".csv"
         self._path.parent.mkdir(parents=True, exist_ok=True)

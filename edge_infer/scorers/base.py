@@ -7,7 +7,7 @@ from edge_infer.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingSet:
     features: Floats  # (N, D) of the training frames
     targets: Integers  # (N,) class numbers from 0, with none left out
     # The trained classifier's weights (C, D) and biases (C,). Rows past the classes are for unknown views.

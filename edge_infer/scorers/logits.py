@@ -4,14 +4,15 @@ import numpy as np
 
 from edge_infer.arrays import Floats
 from edge_infer.errors import UsageError
-from edge_infer.scorers.base import Evidence, FeatureScorer
+from edge_infer.scorers.base import FeatureScorer, TrainingSet
 
 
 class _OfLogits(FeatureScorer):
-    def __init__(self, evidence: Evidence) -> None:
-        if evidence.classifier is None:
+    def __init__(self, training: TrainingSet) -> None:
+        if training.classifier is None:
             raise UsageError("this scorer needs the classifier's weights, which only a checkpoint holds")
-        (self._weights, self._biases), self._views = evidence.classifier, int(evidence.targets.max()) + 1
+        self._weights, self._biases = training.classifier
+        self._views = int(training.targets.max()) + 1
 
     def _logits(self, features: Floats) -> Floats:
         logits: Floats = features.astype(np.float64) @ self._weights.T + self._biases

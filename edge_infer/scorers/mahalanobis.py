@@ -11,10 +11,10 @@ import numpy as np
 
 from edge_infer.arrays import Floats, Integers
 from edge_infer.errors import UsageError
-from edge_infer.fitting.gaussians import MIN_SHRINKAGE, Gaussians, adapt_gaussians, fit_gaussians
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.mahalanobis.reference import unit_rows
-from edge_infer.scorers.base import Evidence, FeatureScorer
+from edge_infer.scorers.base import FeatureScorer, TrainingSet
+from edge_infer.scorers.gaussians import MIN_SHRINKAGE, Gaussians, adapt_gaussians, fit_gaussians
 
 
 class Variant(NamedTuple):
@@ -47,9 +47,9 @@ class Mahalanobis(FeatureScorer):
     variant: Variant
 
     @staticmethod
-    def fit(evidence: Evidence, name: str = "mahalanobis", least_shrinkage: float = MIN_SHRINKAGE) -> "Mahalanobis":
+    def fit(training: TrainingSet, name: str = "mahalanobis", least_shrinkage: float = MIN_SHRINKAGE) -> "Mahalanobis":
         variant = find_variant(name)
-        rows, targets = variant.rows(evidence.features), evidence.targets
+        rows, targets = variant.rows(training.features), training.targets
         if variant.relative and not targets.any():
             raise UsageError(f"{name} needs two views or more: with one, the two distances are the same")
         background = fit_gaussians(rows, np.zeros_like(targets), least_shrinkage) if variant.relative else None

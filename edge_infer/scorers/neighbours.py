@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_infer.arrays import Floats
 from edge_infer.kernels.mahalanobis.reference import unit_rows
-from edge_infer.scorers.base import Evidence, FeatureScorer
+from edge_infer.scorers.base import FeatureScorer, TrainingSet
 
 _ROWS_AT_ONCE = 256
 
@@ -12,8 +12,9 @@ _ROWS_AT_ONCE = 256
 class NearestNeighbours(FeatureScorer):
     """On features of length 1. The class is the commonest among the neighbours."""
 
-    def __init__(self, evidence: Evidence, neighbours: int = 10) -> None:
-        self._rows, self._targets = unit_rows(evidence.features).astype(np.float32), evidence.targets
+    def __init__(self, training: TrainingSet, neighbours: int = 10) -> None:
+        self._rows = unit_rows(training.features).astype(np.float32)
+        self._targets = training.targets
         self._count = min(neighbours, len(self._rows))
 
     def distances(self, features: Floats) -> Floats:

@@ -3,43 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
-from edge_infer.arrays import Picture
-from edge_infer.errors import InputError, UsageError
-from edge_infer.scan_area import Box
+from edge_infer.errors import InputError
+from edge_infer.sources.frame import Box, Frame, cropped
 
+Disqualified = Literal["other_modality", "other_body_part", "not_frontal"]  # why a film's header rules it out
 MAX_FRAME_PIXELS = 8192 * 8192
 ASSUMED_FPS = 30.0
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One picture of a clip."""
-
-    image: Picture = field(repr=False)  # (H, W) uint8 grey
-    index: int
-    time_s: float
-    region: Box | None = None  # where the file says that the scan is
-
-    def __post_init__(self) -> None:
-        if (box := self.region) is not None:
-            height, width = self.image.shape[:2]
-            if not (
-                isinstance(box, Box) and 0 <= box.left < box.right <= width and 0 <= box.top < box.bottom <= height
-            ):
-                raise UsageError(f"the region is {box}; expected a Box inside the frame's {width} x {height}")
-
-
-def cropped(frame: Frame, crop: Box | None, source: str | Path) -> Frame:
-    if crop is None:
-        return frame
-    height, width = frame.image.shape
-    if crop.right > width or crop.bottom > height:
-        reach = f"{crop.right} x {crop.bottom}"
-        raise InputError(source, f"has frames of {width} x {height}, and the crop reaches to {reach}")
-    return replace(frame, region=crop)
 
 
 class Clip(ABC):

@@ -12,9 +12,9 @@ from pydicom.pixels.utils import iter_pixels
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import InputError, OtherModalityError
-from edge_infer.preprocess import to_grey
-from edge_infer.scan_area import Box
-from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
+from edge_infer.sources.clip import ASSUMED_FPS, Clip
+from edge_infer.sources.frame import Box, Frame
+from edge_infer.sources.in_memory import to_grey
 from edge_infer.sources.levels import to_8_bits
 
 # Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.

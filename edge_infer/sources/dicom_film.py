@@ -11,8 +11,8 @@ from pydicom import Dataset
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import OtherModalityError
+from edge_infer.sources.clip import Disqualified
 from edge_infer.sources.dicom import UNSTATED_MODALITIES, DicomClip
-from edge_infer.sources.films import Disqualified
 from edge_infer.sources.levels import range_in_use, to_8_bits
 
 _RADIOGRAPHS = {"CR", "DX", "DR", "RG"}

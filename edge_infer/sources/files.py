@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from edge_infer.errors import InputError, UsageError
-from edge_infer.scan_area import Box
+from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.sources.clip import Clip
+from edge_infer.sources.frame import Box
 
 Kind = Literal["dicom", "still", "video"]
 
@@ -70,6 +70,15 @@ def file_kind(path: Path) -> Kind | None:
         return "still"
     # With no preamble, DICOM starts with a tag of group 2 or 8.
     return _KINDS.get(path.suffix.lower(), "dicom" if start[:2] in (b"\x02\x00", b"\x08\x00") else None)
+
+
+class InputFile(NamedTuple):
+    path: Path
+    named: bool  # by the user. A file that only turned up in a folder may be of another modality.
+    number: int
+
+    def may_skip(self, error: InputError) -> bool:
+        return isinstance(error, OtherModalityError) and not self.named
 
 
 @dataclass

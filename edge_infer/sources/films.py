@@ -4,15 +4,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import InputError, OtherModalityError
-from edge_infer.sources.clip import Clip
+from edge_infer.sources.clip import Clip, Disqualified
 from edge_infer.sources.files import file_kind
 from edge_infer.sources.grey_png import read_grey_png
 
-Disqualified = Literal["other_modality", "other_body_part", "not_frontal"]
 _VIDEO = "is a video, not an X-ray"
 
 

@@ -29,7 +29,8 @@ def _decode(encoded: bytes, header: pydicom.Dataset) -> Picture:
         raise ValueError("the frame has no end marker")  # libjpeg would fill the rest with grey
     colour = header.SamplesPerPixel == 3
     # Given an array, the decoder refuses a picture of any other size. One colour space in and out converts nothing.
-    pixels = np.empty((header.Rows, header.Columns, *[3] * colour), f"u{header.BitsAllocated // 8}")
+    shape = (header.Rows, header.Columns, 3) if colour else (header.Rows, header.Columns)
+    pixels = np.empty(shape, f"u{header.BitsAllocated // 8}")
     space = "RGB" if colour else "GRAYSCALE"
     jpeg8_decode(encoded, colorspace=space, outcolorspace=space, out=pixels)
     if colour and header.PhotometricInterpretation != "RGB":

@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess import to_grey
-from edge_infer.sources.clip import ASSUMED_FPS, Clip, Frame
+from edge_infer.sources.clip import ASSUMED_FPS, Clip
+from edge_infer.sources.frame import Frame
+from edge_infer.sources.in_memory import to_grey
 from edge_infer.sources.levels import range_in_use, to_8_bits
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM", "GIF")

@@ -12,7 +12,8 @@ from av.video.reformatter import VideoReformatter
 
 from edge_infer.arrays import Picture
 from edge_infer.errors import InputError
-from edge_infer.sources.clip import ASSUMED_FPS, MAX_FRAME_PIXELS, Clip, Frame
+from edge_infer.sources.clip import ASSUMED_FPS, MAX_FRAME_PIXELS, Clip
+from edge_infer.sources.frame import Frame
 from edge_infer.sources.truncation import ends_early, ends_in_zeros, missing_bytes
 
 PIXEL_LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS)}

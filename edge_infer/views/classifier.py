@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import NamedTuple, TypeAlias, cast
@@ -16,24 +16,22 @@ from edge_infer.arrays import Floats, Picture
 from edge_infer.backends import Backend, load_backend
 from edge_infer.backends.base import Outputs, Scan
 from edge_infer.errors import InputError, UsageError
-from edge_infer.fitting.temperature import frame_probabilities
 from edge_infer.kernels.cuda.memory import CudaArray
-from edge_infer.live.follow import STALL_S
-from edge_infer.live.session import Session
-from edge_infer.live.sources import LiveSource, Realtime
-from edge_infer.live.watch import watch
-from edge_infer.loaded_model import LoadedModel
-from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import Color, Prepared
-from edge_infer.read_ahead import map_ahead
-from edge_infer.scan_area import ScanArea, find_scan_area
-from edge_infer.sources import Clip, Frame, open_video
+from edge_infer.model_folder import LoadedModel, ModelFolder, Observer, ViewHead
+from edge_infer.preprocess import Prepared, find_scan_area
+from edge_infer.preprocess.tracking import AreaTracker
+from edge_infer.sources import Clip, Frame, InputFile, open_video
+from edge_infer.sources.camera import LiveSource, Realtime
 from edge_infer.sources.clip import ASSUMED_FPS
+from edge_infer.sources.in_memory import Color, GpuFrames
+from edge_infer.system.read_ahead import map_ahead
+from edge_infer.views import STALL_S
 from edge_infer.views.drift import Drift, DriftMonitor
-from edge_infer.views.gpu_frames import GpuFrames
+from edge_infer.views.live import watch
 from edge_infer.views.results import ClipResult, FrameResult, LiveResult, Reason
+from edge_infer.views.session import Session
 from edge_infer.views.smoothing import Reading, Smoother
-from edge_infer.views.tracking import AreaTracker
+from edge_infer.views.steps import Step
 from edge_infer.views.verdict import Verdict
 from edge_infer.views.wanted import wanted_views
 
@@ -42,25 +40,13 @@ AnyFrame: TypeAlias = Picture | CudaArray | Frame
 _SCAN_S = 10.0  # of a stream count as one scan, for noticing drift
 
 
-@dataclass(frozen=True)
-class Step:
-    """A frame's result, with the picture and the part of it that the result came from."""
-
-    result: FrameResult
-    frame: Frame
-    area: ScanArea
-    raw: Reading  # what the frame says by itself
-    pixels: Picture  # the backbone's input
-    outputs: Outputs  # the backend's
-
-
 class _Pending(NamedTuple):
     frame: Frame
     scan: Scan
     elapsed_s: float = 0.0  # already spent on it
 
 
-class _Measured(NamedTuple):
+class _Inferred(NamedTuple):
     frame: Frame
     prepared: Prepared
     reading: Reading
@@ -71,12 +57,14 @@ class _Measured(NamedTuple):
 class ViewClassifier(LoadedModel):
     """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
 
-    def __init__(self, model: ModelFolder, backend: Backend, only: Iterable[str] | None = None) -> None:
+    def __init__(self, model: ModelFolder[ViewHead], backend: Backend, only: Iterable[str] | None = None) -> None:
         super().__init__(model.manifest, backend)
         self.wanted = wanted_views(self.classes, only)
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
-        self.monitor = DriftMonitor(model.score_quantiles, self.threshold)
-        self._gpu_frames, self._sessions = GpuFrames(), WeakSet[Session]()
+        self.monitor = DriftMonitor(model)
+        self._rule = replace(model.manifest.scorer, thresholds=self.thresholds)
+        self._gpu_frames = GpuFrames()
+        self._sessions = WeakSet[Session]()
         backend.ready_for_scans()
 
     def close(self) -> None:
@@ -99,7 +87,7 @@ class ViewClassifier(LoadedModel):
 
         With `only`, any other view that the model knows is rejected as "not_wanted".
         """
-        model = ModelFolder.open(path, "views")
+        model = ModelFolder.open_as(ViewHead, path)
         wanted = wanted_views(model.manifest.classes, only)
         return cls(model, load_backend(model.network(), backend, threads), wanted)
 
@@ -112,12 +100,12 @@ class ViewClassifier(LoadedModel):
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
         grey = self._as_frame(frame, color, 0, 0.0)
         scan = Scan(grey.image, partial(find_scan_area, grey.image, grey.region))
-        return self._decide(self._measure(_Pending(grey, scan)), None, None).result
+        return self._decide(self._infer(_Pending(grey, scan)), None, None).result
 
     def stream(
         self, frames: Iterable[AnyFrame], color: Color = "rgb", *, fps: float = ASSUMED_FPS
     ) -> Generator[FrameResult, None, None]:
-        """Yield a steadied result for each frame. Plain arrays are taken to arrive at `fps`.
+        """Yield a smoothed result for each frame. Plain arrays are taken to arrive at `fps`.
 
         A file from `open_video` is read ahead, with a frame on each core. Any other iterable may be
         live, so each of its frames gets every core, and is answered before the next is asked for.
@@ -133,7 +121,8 @@ class ViewClassifier(LoadedModel):
     def session(self, on_result: Callable[[LiveResult], object] | None = None, *, stall_s: float = STALL_S) -> Session:
         """A live stream that the host pushes frames into. `on_result` is called on the session's own thread."""
         self.engine  # noqa: B018 (it raises if the model is closed)
-        self._sessions.add(session := Session(self, on_result, stall_s))
+        session = Session(self, on_result, stall_s)
+        self._sessions.add(session)
         return session
 
     def watch(self, source: LiveSource | Clip, *, stall_s: float = STALL_S) -> Generator[LiveResult, None, None]:
@@ -147,7 +136,11 @@ class ViewClassifier(LoadedModel):
 
         A file that breaks off gives a result with `complete` false. One with no good frame raises InputError.
         """
-        clip = clip if isinstance(clip, Clip) else open_video(clip)
+        result = self.verdict(clip if isinstance(clip, Clip) else open_video(clip), on_frame)
+        return self.monitor.review(result)[0]
+
+    def verdict(self, clip: Clip, on_frame: Callable[[Step], object] | None = None) -> ClipResult:
+        """As `classify`, with no check for drift."""
         verdict, cause = Verdict(), None
         try:
             with closing(self._steps(clip, "rgb", ASSUMED_FPS)) as steps:
@@ -159,19 +152,30 @@ class ViewClassifier(LoadedModel):
             if not verdict.frames:
                 raise
             cause = error.cause
-        result = verdict.result(str(clip.path), self.backend, cause)
-        self.monitor.add(result)
-        return replace(result, drift=self.drift is not None)
+        return verdict.result(str(clip.path), self.backend, cause)
+
+    def score_files(
+        self, files: list[InputFile], crop: Sequence[int] | None, observer: Observer
+    ) -> Generator[ClipResult | InputError | None, None, None]:
+        for file in files:
+            try:
+                clip = open_video(file.path, crop)
+                observer.on_open(clip)
+                yield self.verdict(clip, observer.on_step)
+            except InputError as error:
+                yield None if file.may_skip(error) else error
 
     def steps(
         self, frames: Iterable[AnyFrame], color: Color = "rgb", fps: float = ASSUMED_FPS
     ) -> Generator[Step, None, None]:
         """As `stream`, with all that lies behind each result."""
-        result, noted_s, noted = None, math.nan, False
+        result, noted_s, noted = None, None, False
         with closing(self._steps(frames, color, fps)) as steps:
             for step in steps:
-                noted_s, result = noted_s if result else step.result.time_s, step.result
-                if abs(result.time_s - noted_s) >= _SCAN_S:
+                result = step.result
+                if noted_s is None:
+                    noted_s = result.time_s
+                elif abs(result.time_s - noted_s) >= _SCAN_S:
                     self.monitor.add(result)
                     noted_s, noted = result.time_s, True
                 yield step
@@ -179,17 +183,17 @@ class ViewClassifier(LoadedModel):
             self.monitor.add(result)
 
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
-        source, tracker = str(frames.path) if isinstance(frames, Clip) else None, AreaTracker()
+        source = str(frames.path) if isinstance(frames, Clip) else None
+        tracker = AreaTracker()
         greys = (self._as_frame(item, color, at, at / fps) for at, item in enumerate(frames))
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
             located = (_locate_now(frame, tracker) for frame in greys)  # in order, ahead of the lanes
-            measured = map_ahead(partial(self._measure, one_lane=True), located, self.engine.lanes)
+            inferred = map_ahead(partial(self._infer, one_lane=True), located, self.engine.lanes)
         else:
-            measured = (self._measure(_locate_meanwhile(frame, tracker)) for frame in greys)
-        scorer = self.manifest.scorer
-        smoother = Smoother([scorer.times(scorer.borderline, limit) for limit in self.thresholds.values()])
-        with closing(greys), closing(measured):
-            for item in measured:
+            inferred = (self._infer(_locate_meanwhile(frame, tracker)) for frame in greys)
+        smoother = Smoother([self._rule.times(self._rule.borderline, limit) for limit in self.thresholds.values()])
+        with closing(greys), closing(inferred):
+            for item in inferred:
                 yield self._decide(item, smoother, source)
 
     def _as_frame(self, item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
@@ -197,11 +201,11 @@ class ViewClassifier(LoadedModel):
         grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
         return replace(item, image=grey) if isinstance(item, Frame) else Frame(grey, index, time_s)
 
-    def _measure(self, pending: _Pending, one_lane: bool = False) -> _Measured:
+    def _infer(self, pending: _Pending, one_lane: bool = False) -> _Inferred:
         started = time.perf_counter() - pending.elapsed_s
         prepared, outputs = self.engine.infer_scan(pending.scan, self.manifest.preprocessing.size_px, one_lane)
         reading = self._read(outputs["distances"][0], prepared)
-        return _Measured(pending.frame, prepared, reading, outputs, time.perf_counter() - started)
+        return _Inferred(pending.frame, prepared, reading, outputs, time.perf_counter() - started)
 
     def _read(self, distances: Floats, prepared: Prepared) -> Reading:
         listed = distances.tolist()  # for so few numbers, Python is quicker than NumPy
@@ -209,23 +213,23 @@ class ViewClassifier(LoadedModel):
             return Reading(0, math.inf, [1 / len(distances)] * len(distances), "unknown_view")
         score = min(listed)
         nearest = listed.index(score)
-        shares = frame_probabilities(listed, self.manifest.scorer.temperature)
+        shares = self._rule.probabilities(listed)
         reason: Reason | None = None
-        if prepared.blank or score > self.thresholds[self.classes[nearest]]:
+        if prepared.blank or not self._rule.accepts(score, self.classes[nearest]):
             reason = "blank" if prepared.blank or prepared.area.outline is None else "unknown_view"
-        elif len(shares) > 1 and shares[nearest] < self.manifest.scorer.least_odds * sorted(shares)[-2]:
+        elif len(shares) > 1 and shares[nearest] < self._rule.least_odds * sorted(shares)[-2]:
             reason = "unsure"
         return Reading(nearest, score, shares, reason)
 
-    def _decide(self, measured: _Measured, smoother: Smoother | None, source: str | None) -> Step:
+    def _decide(self, inferred: _Inferred, smoother: Smoother | None, source: str | None) -> Step:
         started = time.perf_counter()
-        frame, raw = measured.frame, measured.reading
+        frame, raw = inferred.frame, inferred.reading
         reading = smoother.update(frame.time_s, raw) if smoother else raw
         best_view, second_view = self.classes[reading.nearest], None
         if reading.reason == "unsure":
             rivals = (pair for pair in zip(reading.probabilities, self.classes, strict=True) if pair[1] != best_view)
             second_view = max(rivals)[1]
-        # After steadying, so that a view that is not wanted still outvotes a wanted neighbour.
+        # After smoothing, so that a view that is not wanted still outvotes a wanted neighbour.
         reason = reading.reason or (None if best_view in self.wanted else "not_wanted")
         result = FrameResult(
             source=source,
@@ -238,11 +242,12 @@ class ViewClassifier(LoadedModel):
             confidence=reading.probabilities[reading.nearest],
             score=reading.score,
             raw_score=raw.score,
-            latency_ms=round(1000 * (measured.elapsed_s + time.perf_counter() - started), 3),
+            latency_ms=round(1000 * (inferred.elapsed_s + time.perf_counter() - started), 3),
             threshold=self.thresholds[best_view],
             second_view=second_view,
         )
-        return Step(result, frame, measured.prepared.area, raw, measured.prepared.pixels, measured.outputs)
+        prepared = inferred.prepared
+        return Step(result, frame, prepared.area, raw, prepared.pixels, prepared.blank, inferred.outputs)
 
 
 def _locate_now(frame: Frame, tracker: AreaTracker) -> _Pending:

@@ -7,12 +7,12 @@ reads only accepted scores, which crowd towards the threshold when the scanner o
 import math
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from edge_infer.arrays import Floats
+from edge_infer.model_folder import ModelFolder, ViewHead
 from edge_infer.views.results import ClipResult, FrameResult
 
 _REMEMBERED = 50
@@ -42,8 +42,8 @@ class Drift:
 class DriftMonitor:
     """Keeps the scores of the last 50 scans, from any thread. Give it one result for a scan, not each frame."""
 
-    def __init__(self, percentiles: Floats, threshold: float) -> None:
-        accepted = percentiles[percentiles <= threshold]
+    def __init__(self, model: ModelFolder[ViewHead]) -> None:
+        accepted = model.score_quantiles[model.score_quantiles <= model.manifest.scorer.threshold]
         self._high = float(np.quantile(accepted, 1 - _HIGH_SHARE)) if len(accepted) else math.inf
         self._scores: deque[float | None] = deque(maxlen=_REMEMBERED)  # None for an unknown view
         self._lock = threading.Lock()
@@ -53,13 +53,20 @@ class DriftMonitor:
             if result.reason in (None, "unsure", "not_wanted", "unknown_view"):
                 self._scores.append(None if result.reason == "unknown_view" else result.score)
 
+    def review(self, result: ClipResult) -> tuple[ClipResult, Drift | None]:
+        """Add a clip. Returns it with `drift` set, and the drift."""
+        self.add(result)
+        drift = self.check()
+        return replace(result, drift=drift is not None), drift
+
     def clear(self) -> None:
         with self._lock:
             self._scores.clear()
 
     def check(self) -> Drift | None:
         with self._lock:
-            seen, highs = len(self._scores), [score > self._high for score in self._scores if score is not None]
+            seen = len(self._scores)
+            highs = [score > self._high for score in self._scores if score is not None]
         among, high = len(highs), sum(highs)
         ways = (math.comb(among, k) * _HIGH_SHARE**k * (1 - _HIGH_SHARE) ** (among - k) for k in range(high, among + 1))
         if sum(ways) < _CHANCE:

@@ -1,7 +1,7 @@
 """What the view classifier returns. docs/run.md describes each field."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "not_wanted", "incomplete", "no_signal"]
 _WORDS: dict[Reason | None, str] = {"unsure": "unsure", "not_wanted": "not wanted", "no_signal": "no signal"}
@@ -19,7 +19,7 @@ class _Decision:
 
 @dataclass(frozen=True)
 class FrameResult(_Decision):
-    """One frame's decision. From `stream`, all but `raw_score` are steadied over the frames before it."""
+    """One frame's decision. From `stream`, all but `raw_score` are smoothed over the frames before it."""
 
     source: str | None
     frame: int
@@ -75,3 +75,7 @@ class ClipResult(_Decision):
     error: str | None = None  # why it is not complete
     second_view: str | None = None
     drift: bool = False  # whether the model's recent scores, up to this clip's, call for `calibrate`
+
+    @staticmethod
+    def from_json(segments: list[dict[str, Any]], **fields: Any) -> "ClipResult":
+        return ClipResult(segments=[Segment(**part) for part in segments], **fields)

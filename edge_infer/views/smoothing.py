@@ -1,11 +1,11 @@
-"""Steadies the label over time, from past frames alone.
+"""Smooths the label over time, from past frames alone.
 
 Each frame votes for a view or for "unknown". A view appears once it holds two thirds of the last half
 second, and stays until it holds a third or less. So one odd frame changes nothing, a real change shows
 in a third of a second, and no view appears that the frames did not vote for. Averaged distances lack
 that last property: on the way from one class to another they can pass close to a third.
 
-Steadying carries only borderline frames. One that lies clearly beyond the threshold is rejected whatever came before
+Smoothing carries only borderline frames. One that lies clearly beyond the threshold is rejected whatever came before
 it, and so is every frame while most of the window lies beyond it.
 """
 
@@ -43,7 +43,7 @@ class Smoother:
         self._shown: int | None = None
 
     def update(self, time_s: float, reading: Reading) -> Reading:
-        """Take the next frame's own reading, and return the steadied one."""
+        """Take the next frame's own reading, and return the smoothed one."""
         window = self._window
         if window and time_s <= window[-1][0]:  # another clip has begun
             window.clear()

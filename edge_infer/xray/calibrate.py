@@ -1,26 +1,23 @@
 """Refits a chest model's gate to a site's own films, which need no labels. Needs no torch."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from edge_infer import atomic
-from edge_infer.arrays import Floats
+from edge_infer.data.labels import read_unlabelled
 from edge_infer.errors import InputError, UsageError
-from edge_infer.fitting.gaussians import Gaussians, adapt_gaussians
-from edge_infer.fitting.threshold import (
-    conformal_threshold,
-    patient_folds,
-    patient_weights,
-    patients_needed,
-    score_percentiles,
-)
-from edge_infer.labels import read_unlabelled
-from edge_infer.model_folder import MODEL_FILES, ModelFolder
+from edge_infer.fitting import FALSE_REJECTION_RATE
+from edge_infer.fitting.calibration import calibrated, open_base
+from edge_infer.fitting.features import Features, cross_fit, patient_folds
+from edge_infer.fitting.threshold import conformal_threshold, patients_needed, rejected_share
+from edge_infer.model_folder import ModelFolder, XrayHead
 from edge_infer.progress import SILENT, Progress
-from edge_infer.xray.measure import measure_films
+from edge_infer.scorers import Mahalanobis
+from edge_infer.xray.features import embed_films
 
 _FARTHEST = 1.4  # in thresholds. Ultrasound starts a little above it.
 _LEAST_KEPT = 0.9
@@ -28,11 +25,17 @@ _SAMPLED = 7
 
 
 @dataclass(frozen=True)
-class Calibration:
+class GateCalibration:
     films: int
     patients: int
     rejected_before: float  # shares of the site's films, with patients weighted equally
     rejected_after: float  # each under statistics that were fitted without its patient
+
+    def describe(self) -> list[str]:
+        return [
+            f"Of {self.films} films of {self.patients} patients, the gate rejected {self.rejected_before:.1%}.",
+            f"Refitted, it rejects {self.rejected_after:.1%}, of patients who were held out.",
+        ]
 
 
 def calibrate_gate(
@@ -40,69 +43,54 @@ def calibrate_gate(
     out: str | PathLike[str],
     model: str | PathLike[str] | None = None,
     *,
-    false_rejection_rate: float = 0.05,
+    false_rejection_rate: float = FALSE_REJECTION_RATE,
     force: bool = False,
     progress: Progress = SILENT,
-) -> Calibration:
+) -> GateCalibration:
     """Write the model folder `out`: the chest `model`, or the starter, with its classes and a new gate."""
-    data, out, needed = Path(data), Path(out), patients_needed(false_rejection_rate)
-    atomic.check_replaceable(out, MODEL_FILES, force)
-    base = ModelFolder.open(model, "xray")
-    measured = measure_films(base, read_unlabelled(data), progress)
-    if measured.nameless:
-        progress.note(f"{measured.nameless} films have no patient in a table or a tag, so each counts as its own.")
-    ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
-    # Fitted to other pictures, the gate would let their kind through.
-    kept = (ratios <= _FARTHEST) & ~measured.negatives
-    if not kept.mean() >= _LEAST_KEPT:
+    data, out, rate = Path(data), Path(out), false_rejection_rate
+    base = open_base(XrayHead, model, out, rate, force)
+    site = _read_site(data, base, progress)
+    if (count := site.patient_count) < (needed := patients_needed(rate)):
         raise UsageError(
-            f"{data}: {np.sum(~kept)} of these {len(kept)} do not look like frontal chest X-rays, such as "
-            f"{measured.files[int(kept.argmin())].path}; remove them. The gate was not refitted"
-        )
-    for at in np.flatnonzero(~kept):
-        progress.note(f"Left out {measured.files[at].path}, which does not look like a frontal chest X-ray.")
-    features, patients = measured.features[kept], measured.patients[kept]
-    if (count := len(np.unique(patients))) < needed:
-        raise UsageError(
-            f"{data}: has films of {count} patients, and a false-rejection rate of {100 * false_rejection_rate:g}% "
+            f"{data}: has films of {count} patients, and a false-rejection rate of {100 * rate:g}% "
             f"takes {needed}; add {needed - count} more"
         )
 
-    folds, scores = patient_folds(patients), np.empty(len(patients))
-    for fold in progress.track(numbers := np.unique(folds), "Setting the threshold", len(numbers)):
-        held_out = folds == fold
-        scores[held_out] = _adapt(base, features[~held_out]).distances(features[held_out])[:, 0]
-    threshold, weights = conformal_threshold(scores, patients, false_rejection_rate), patient_weights(patients)
-    found = Calibration(
-        len(patients), count, float(weights @ (ratios[kept] > 1)), float(weights @ (scores > threshold))
-    )
-    calibration = {
-        "method": "site cross-fit",
-        "false_rejection_rate": false_rejection_rate,
-        "patients": count,
-        "measured": {"films_rejected": found.rejected_after},
-    }
-    manifest = replace(
-        base.manifest, scorer=replace(base.manifest.scorer, threshold=threshold), calibration=calibration
-    )
-    gate, quantiles = _adapt(base, features), score_percentiles(scores, patients)
-    refitted = replace(base, manifest=manifest, gaussians=gate, global_gaussian=gate, score_quantiles=quantiles)
-    refitted.with_new_probes().write(out, force)
-    return found
+    def adapt(films: Features) -> Mahalanobis:
+        return base.head.scorer.adapted(films.values, films.targets, np.ones(len(films.targets)))
+
+    distances = cross_fit(site, patient_folds(site.patients), lambda rest, fold: adapt(rest).distances(fold.values))
+    old_rule = base.manifest.scorer
+    rule = replace(old_rule, threshold=conformal_threshold(distances[:, 0], site.patients, rate))
+    before = rejected_share(old_rule.decide(base.head.scorer.distances(site.values)), site.patients)
+    after = rejected_share(rule.decide(distances), site.patients)
+    calibrated(base, adapt(site), rule, site, distances, rate, measured={"films_rejected": after}).write(out, force)
+    return GateCalibration(len(distances), count, before, after)
 
 
-def _adapt(base: ModelFolder, features: Floats) -> Gaussians:
-    return adapt_gaussians(base.gaussians, features, np.zeros(len(features), int), np.ones(len(features)))
+def _read_site(data: Path, base: ModelFolder[XrayHead], progress: Progress) -> Features:
+    """Only what looks like a chest film. Fitted to other pictures, the gate would let their kind through."""
+    films = embed_films(base, read_unlabelled(data), progress)
+    if films.anonymous:
+        progress.note(f"{films.anonymous} films have no patient in a table or a tag, so each counts as its own.")
+    kept = (films.gate_ratios <= _FARTHEST) & ~films.negatives
+    if not kept.mean() >= _LEAST_KEPT:
+        raise UsageError(
+            f"{data}: {np.sum(~kept)} of these {len(kept)} do not look like frontal chest X-rays, such as "
+            f"{films.files[int(kept.argmin())].path}; remove them. The gate was not refitted"
+        )
+    for at in np.flatnonzero(~kept):
+        progress.note(f"Left out {films.files[at].path}, which does not look like a frontal chest X-ray.")
+    return Features(films.features, np.zeros_like(films.patients), films.patients).rows(kept)
 
 
 def holds_films(data: Path) -> bool:
-    """Whether a few files of `data` look like chest films to the starter's gate."""
-    base, files = ModelFolder.open(None, "xray"), read_unlabelled(data)
-    films = []
-    for file in files[:: -(-len(files) // _SAMPLED)]:
-        try:
-            features = measure_films(base, [replace(file, split=None)], SILENT).features
-            films.append(base.gaussians.distances(features)[0, 0] <= _FARTHEST * base.manifest.scorer.threshold)
-        except (InputError, UsageError):  # a video, or another modality
-            films.append(False)
-    return 2 * sum(films) > len(films)
+    """Whether most of a few files of `data` look like chest films to the starter's gate."""
+    base, files = ModelFolder.open_as(XrayHead, None), read_unlabelled(data)
+    sampled = files[:: math.ceil(len(files) / _SAMPLED)]
+    films = 0
+    for file in sampled:
+        with suppress(InputError, UsageError):  # a video, or another modality
+            films += embed_films(base, [replace(file, split=None)], SILENT).gate_ratios[0] <= _FARTHEST
+    return bool(2 * films > len(sampled))

@@ -6,18 +6,17 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_infer import atomic
-from edge_infer.arrays import Floats, Integers
+from edge_infer.arrays import Flags, Floats, Integers
+from edge_infer.data.labels import read_labels
 from edge_infer.errors import InputError, UsageError
 from edge_infer.kernels.subspace_vote.reference import vote
-from edge_infer.labels import read_labels
-from edge_infer.manifest import Vote
-from edge_infer.model_folder import MODEL_FILES, ModelFolder
+from edge_infer.model_folder import MODEL_FILES, ModelFolder, XrayHead
+from edge_infer.model_folder.ensemble import winners
+from edge_infer.model_folder.manifest import Vote
 from edge_infer.progress import SILENT, Progress
-from edge_infer.xray.ensemble import winners
-from edge_infer.xray.measure import Measured, measure_films
+from edge_infer.system import atomic
+from edge_infer.xray.features import FilmFeatures, embed_films
 
 MOST_CLASSES = 256
 # A score this many times the threshold is no borderline film.
@@ -54,55 +53,54 @@ def enroll(
     if len(classes) > MOST_CLASSES:
         raise UsageError(f"{support}: has {len(classes)} classes; the limit is {MOST_CLASSES}")
     atomic.check_replaceable(out, MODEL_FILES, force)
-    base = ModelFolder.open(model, "xray")
-    assert base.ensemble
+    base = ModelFolder.open_as(XrayHead, model)
     assert base.manifest.vote
     voting = replace(base.manifest.vote, rule=rule or base.manifest.vote.rule)
-    measured = measure_films(base, files, progress)
-    if empty := sorted(set(classes) - {file.label for file in measured.files}):
+    films = embed_films(base, files, progress)
+    if empty := sorted(set(classes) - {file.label for file in films.files}):
         raise UsageError(f"{support}: has no X-ray for {', '.join(empty)}")
-    warnings = _check_gate(base, measured) + _find_duplicates(measured)
+    warnings = _check_gate(films) + _find_duplicates(films)
 
-    targets = np.array([classes.index(file.label) for file in measured.files])
-    distinct = np.unique(np.c_[measured.originals, targets], axis=0, return_index=True)[1]
-    embeddings, targets = base.ensemble.embed(measured.features[distinct]), targets[distinct]
-    ensemble = base.ensemble.enrolled(embeddings, targets)
-    votes, judged = _leave_one_out(embeddings, targets, measured.patients[distinct], voting)
+    targets = np.array([classes.index(file.label) for file in films.files])
+    distinct = np.unique(np.c_[films.originals, targets], axis=0, return_index=True)[1]
+    embeddings = base.head.ensemble.embed(films.features[distinct])
+    targets = targets[distinct]
+    ensemble = base.head.ensemble.enrolled(embeddings, targets)
+    votes, judged = _leave_one_out(embeddings, targets, films.patients[distinct], voting)
     right = winners(votes, voting.rule) == targets
-    accuracy = {
-        name: float(right[mine].mean()) if (mine := judged & (targets == at)).any() else None
-        for at, name in enumerate(classes)
-    }
+    accuracy: dict[str, float | None] = dict.fromkeys(classes)
+    for at in np.unique(targets[judged]):
+        accuracy[classes[at]] = float(right[judged & (targets == at)].mean())
     warnings += _find_confusable(classes, votes["soft"][judged], targets[judged])
 
     counts = dict(zip(classes, ensemble.counts.tolist(), strict=True))
     provenance = base.manifest.provenance | {"enrolment": {"counts": counts, "leave_one_out": accuracy}}
-    manifest = replace(base.manifest, classes=classes, vote=voting, provenance=provenance)
-    replace(base, manifest=manifest, ensemble=ensemble).with_new_probes().write(out, force)
+    enrolled = replace(base, head=replace(base.head, ensemble=ensemble))
+    enrolled.with_manifest(classes=classes, vote=voting, provenance=provenance).with_new_probes().write(out, force)
     return Enrolment(counts, accuracy, warnings)
 
 
-def _check_gate(base: ModelFolder, measured: Measured) -> list[str]:
-    ratios = base.gaussians.distances(measured.features)[:, 0] / base.manifest.scorer.threshold
+def _check_gate(films: FilmFeatures) -> list[str]:
+    ratios = films.gate_ratios
     if not ratios.max() <= _FAR:
         raise InputError(
-            measured.files[int(ratios.argmax())].path,
+            films.files[int(ratios.argmax())].path,
             "does not look like a frontal chest X-ray; remove it. If it is one, run `edge-infer calibrate` first",
         )
-    if measured.negatives.any():
-        path = measured.files[int(measured.negatives.argmax())].path
+    if films.negatives.any():
+        path = films.files[int(films.negatives.argmax())].path
         raise InputError(path, "looks like a negative, or is not upright; correct it, or remove it")
     return [
         f"{file.path} is an unusual film, which `run` would reject; check it"
-        for file, ratio in zip(measured.files, ratios, strict=True)
+        for file, ratio in zip(films.files, ratios, strict=True)
         if ratio > 1
     ]
 
 
-def _find_duplicates(measured: Measured) -> list[str]:
+def _find_duplicates(films: FilmFeatures) -> list[str]:
     warnings = []
-    for file, at in zip(measured.files, measured.originals, strict=True):
-        if (first := measured.files[at]) is not file:
+    for file, at in zip(films.files, films.originals, strict=True):
+        if (first := films.files[at]) is not file:
             effect = "it counts once" if first.label == file.label else "one of the two labels must be wrong"
             warnings.append(f"{file.path} is a duplicate of {first.path}, so {effect}")
     return warnings
@@ -110,7 +108,7 @@ def _find_duplicates(measured: Measured) -> list[str]:
 
 def _leave_one_out(
     embeddings: Floats, targets: Integers, patients: Integers, voting: Vote
-) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
+) -> tuple[dict[str, Floats], Flags]:
     """Each film's votes without its patient's films, and whether its class and another still had a prototype."""
     members = np.eye(targets.max() + 1)[targets]
     sums, counts = np.einsum("nc,nse->sce", members, embeddings), members.sum(axis=0)

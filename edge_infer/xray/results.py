@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from edge_infer.arrays import Picture
 
 Reason = Literal["not_a_chest_xray", "blank", "negative", "other_modality", "other_body_part", "not_frontal"]
 
@@ -20,3 +22,15 @@ class XrayResult:
     agreement: float = 0.0  # the share of subspaces that chose `best_label`
     score: float = math.inf  # a squared distance from chest X-rays: larger is more unusual
     error: str | None = None
+
+    @property
+    def word(self) -> str:
+        """What to show: the class, or "rejected"."""
+        return self.label or "rejected"
+
+
+class FilmStep(NamedTuple):
+    """A film's result, with the backbone's input."""
+
+    result: XrayResult
+    pixels: Picture

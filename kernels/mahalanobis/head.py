@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_infer.kernels.cuda.memory import CudaArray, DeviceArray, to_host
-from edge_infer.kernels.cuda.run_head import run_head
 from edge_infer.kernels.head import AnyArray, Head, check_shape, weight_type
 from edge_infer.kernels.mahalanobis.onnx_graph import add_distances, add_unit_rows
 from edge_infer.kernels.mahalanobis.reference import squared_distances, unit_rows
 from edge_infer.kernels.onnx_builder import GraphBuilder
 from edge_infer.kernels.plan import Buffer, Plan, Target
+from edge_infer.kernels.run_head import run_head
 
 if TYPE_CHECKING:
-    from edge_infer.kernels.mahalanobis.triton_kernels import Weights
+    from edge_infer.kernels.mahalanobis.triton_kernels import MahalanobisWeights
 
 
 class _Gaussian:
@@ -86,10 +86,10 @@ class MahalanobisHead(Head):
         return plan(features, self._weights, self.normalise, target)
 
     @cached_property
-    def _weights(self) -> "Weights":
-        from edge_infer.kernels.mahalanobis.triton_kernels import Weights
+    def _weights(self) -> "MahalanobisWeights":
+        from edge_infer.kernels.mahalanobis.triton_kernels import MahalanobisWeights
 
-        return Weights.pack(
+        return MahalanobisWeights.pack(
             np.stack([part.whitening / self._gain for part in self.gaussians]).astype(self._dtype),
             np.stack([part.centre * self._gain for part in self.gaussians]),
             np.stack(np.broadcast_arrays(*(part.whitened_means for part in self.gaussians))),

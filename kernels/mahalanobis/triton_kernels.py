@@ -150,7 +150,7 @@ def _find_nearest(
 
 
 @dataclass(frozen=True)
-class Weights:
+class MahalanobisWeights:
     """G is 1, or 2 with a background, and P is the padded width."""
 
     whitening: Buffer  # (G, P, P), divided by `gain`
@@ -159,8 +159,8 @@ class Weights:
     gain: float
 
     @staticmethod
-    def pack(whitening: NDArray[Any], centres: NDArray[Any], means: NDArray[Any], gain: float) -> "Weights":
-        return Weights(
+    def pack(whitening: NDArray[Any], centres: NDArray[Any], means: NDArray[Any], gain: float) -> "MahalanobisWeights":
+        return MahalanobisWeights(
             Buffer.holding(padded(whitening, PADDING, PADDING)),
             Buffer.holding(padded(centres.astype(np.float32), PADDING)),
             Buffer.holding(padded(means.astype(np.float32), PADDING)),
@@ -168,7 +168,7 @@ class Weights:
         )
 
 
-def plan(features: Buffer, weights: Weights, normalise: bool, target: Target) -> Plan:
+def plan(features: Buffer, weights: MahalanobisWeights, normalise: bool, target: Target) -> Plan:
     (batch, width), (gaussians, classes, padded_width) = features.shape, weights.means.shape
     tile = _choose_tile(batch, width, weights.whitening.dtype.itemsize, target)
     pieces = gaussians * triton.cdiv(width, tile.outputs)

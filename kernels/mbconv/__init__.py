@@ -5,6 +5,6 @@
 `description` holds the weights, `reference` defines the result, and `cpu` and `gpu` compute it fast.
 """
 
-from edge_infer.kernels.mbconv.description import Backbone, Block, Dense, Spatial
+from edge_infer.kernels.mbconv.description import Block, Dense, EfficientNet, Spatial
 
-__all__ = ["Backbone", "Block", "Dense", "Spatial"]
+__all__ = ["Block", "Dense", "EfficientNet", "Spatial"]

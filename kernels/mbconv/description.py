@@ -65,7 +65,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Backbone:
+class EfficientNet:
     """From uint8 pixels (size, size) to features. Making one checks that every shape fits the next."""
 
     size_px: int

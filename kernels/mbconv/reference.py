@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_infer.kernels.mbconv.description import Backbone, Block, Dense, Spatial
+from edge_infer.kernels.mbconv.description import Block, Dense, EfficientNet, Spatial
 
 Maps: TypeAlias = NDArray[Any]  # (N, size, size, channels)
 
 
-def features(backbone: Backbone, pixels: NDArray[Any]) -> NDArray[np.float64]:
+def features(backbone: EfficientNet, pixels: NDArray[Any]) -> NDArray[np.float64]:
     """(N, width) for uint8 pixels (N, size, size)."""
     maps = _silu(filter_maps(pixels[..., None].astype(np.float64) * backbone.scale - backbone.offset, backbone.stem))
     for block in backbone.blocks:

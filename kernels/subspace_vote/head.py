@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edge_infer.kernels.cuda.memory import CudaArray, DeviceArray, to_host
-from edge_infer.kernels.cuda.run_head import run_head
 from edge_infer.kernels.head import AnyArray, Head, check_shape, weight_type
 from edge_infer.kernels.onnx_builder import GraphBuilder
 from edge_infer.kernels.plan import Buffer, Plan, Target
+from edge_infer.kernels.run_head import run_head
 from edge_infer.kernels.subspace_vote.onnx_graph import add_embeddings, add_votes
 from edge_infer.kernels.subspace_vote.reference import Subspaces, embed, vote
 
 if TYPE_CHECKING:
-    from edge_infer.kernels.subspace_vote.triton_kernels import Weights
+    from edge_infer.kernels.subspace_vote.triton_kernels import SubspaceWeights
 
 
 class SubspaceHead(Head):
@@ -64,11 +64,11 @@ class SubspaceHead(Head):
         return plan(features, self._weights, self._squared, target)
 
     @cached_property
-    def _weights(self) -> "Weights":
-        from edge_infer.kernels.subspace_vote.triton_kernels import Weights
+    def _weights(self) -> "SubspaceWeights":
+        from edge_infer.kernels.subspace_vote.triton_kernels import SubspaceWeights
 
         first, first_bias, second, second_bias = self._subspaces
-        return Weights.pack(first, first_bias, second, self._prototypes - second_bias[:, None])
+        return SubspaceWeights.pack(first, first_bias, second, self._prototypes - second_bias[:, None])
 
 
 class Votes(NamedTuple):

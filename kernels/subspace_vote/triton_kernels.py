@@ -116,7 +116,7 @@ def _vote(
 
 
 @dataclass(frozen=True)
-class Weights:
+class SubspaceWeights:
     """Each axis but the subspaces and the classes is padded with zeros."""
 
     first: Buffer  # (S, H, D)
@@ -125,9 +125,11 @@ class Weights:
     prototypes: Buffer  # (S, C, E), less the second layer's bias
 
     @staticmethod
-    def pack(first: NDArray[Any], biases: NDArray[Any], second: NDArray[Any], prototypes: NDArray[Any]) -> "Weights":
+    def pack(
+        first: NDArray[Any], biases: NDArray[Any], second: NDArray[Any], prototypes: NDArray[Any]
+    ) -> "SubspaceWeights":
         columns = min(_COLUMNS, max(16, triton.next_power_of_2(second.shape[1])))
-        return Weights(
+        return SubspaceWeights(
             Buffer.holding(padded(first, PADDING, 32)),
             Buffer.holding(padded(biases.astype(np.float32), PADDING)),
             Buffer.holding(padded(second, columns, PADDING)),
@@ -135,7 +137,7 @@ class Weights:
         )
 
 
-def plan(features: Buffer, weights: Weights, squared: bool, target: Target) -> Plan:
+def plan(features: Buffer, weights: SubspaceWeights, squared: bool, target: Target) -> Plan:
     batch, width = features.shape
     (subspaces, hidden, padded_width), (_, classes, embedding) = weights.first.shape, weights.prototypes.shape
     tile = _choose_tile(batch, subspaces, hidden, weights.first.dtype.itemsize, target)

@@ -20,15 +20,15 @@ from benchmarks.gpu.cases import DEADLINE_VARIABLE, PARTS
 from benchmarks.gpu.contest import Entrant, race, run_contest
 from benchmarks.gpu.heads import TOLERANCE, error_of
 from benchmarks.gpu.peers import PROBLEMS
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.errors import BackendError
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.export.torch_peer import TorchBackbone
 from edge_infer.kernels.mbconv import reference
 from edge_infer.synthetic import draw_probes
-from tests.backbones import error as relative_error
-from tests.backbones import hard_pictures, small_backbone
-from tests.films import write_films
+from tests.support.backbones import error as relative_error
+from tests.support.backbones import hard_pictures, small_backbone
+from tests.support.films import write_films
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -107,7 +107,7 @@ def test_a_wrong_result_is_not_timed(error):
 
 def test_the_accuracy_check_can_tell_one_picture_from_another():
     pictures = np.concatenate([draw_probes(224), np.zeros((1, 224, 224), np.uint8)])
-    features = Session(untrained_efficientnet("b3", 224), 1)(pictures[:, None])
+    features = OnnxSession(untrained_efficientnet("b3", 224), 1)(pictures[:, None])
     for one, other in itertools.permutations(features[:, None], 2):
         assert relative_error(one, other) > 5 * backbone_case.TOLERANCE
 

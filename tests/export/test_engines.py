@@ -14,8 +14,8 @@ from edge_infer.export.engine import _timing_cache, compile_engine
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
-from tests.heads import subspace_weights
-from tests.scans import cli, without
+from tests.support.heads import subspace_weights
+from tests.support.scans import cli, without
 
 api = pytest.importorskip("tensorrt_rtx")
 
@@ -26,7 +26,7 @@ def library():
 
 
 def build_both(path, library):
-    network = ModelFolder.read(path).network()
+    network = ModelFolder.open(path).network()
     bare, whole = (compile_engine(network, head_inside, library, None) for head_inside in (False, True))
     assert bare.key != whole.key
     assert b"features" in bare.content
@@ -55,11 +55,13 @@ def test_float16_and_int8(lowered_path, library):
 
 
 def test_every_kind_of_head_goes_into_an_engine(model_path, library):
-    model = ModelFolder.read(model_path)
+    model = ModelFolder.open(model_path)
     network = model.network()
-    background = (model.gaussians.means.mean(axis=0), model.gaussians.whitening / 2)
+    background = (model.head.scorer.classes.means.mean(axis=0), model.head.scorer.classes.whitening / 2)
     for head in (
-        MahalanobisHead(model.gaussians.means, model.gaussians.whitening, normalise=True, background=background),
+        MahalanobisHead(
+            model.head.scorer.classes.means, model.head.scorer.classes.whitening, normalise=True, background=background
+        ),
         SubspaceHead(*subspace_weights(3, network.head.width, 20, 6, 2)),
     ):
         content = compile_engine(replace(network, head=head), True, library, None).content
@@ -67,7 +69,7 @@ def test_every_kind_of_head_goes_into_an_engine(model_path, library):
 
 
 def test_graph_that_tensorrt_cannot_read_is_named(model_path, library):
-    network, graph = ModelFolder.read(model_path).network(), onnx.load(model_path / "backbone.onnx")
+    network, graph = ModelFolder.open(model_path).network(), onnx.load(model_path / "backbone.onnx")
     graph.graph.node[-1].op_type = "Unheard"
     with pytest.raises(BackendError, match="TensorRT cannot read this backbone"):
         compile_engine(replace(network, backbone=graph.SerializeToString()), False, library, None)
@@ -77,7 +79,7 @@ def test_export_leaves_an_engine_in_the_folder(checkpoint, tmp_path, library):
     done = cli("export", checkpoint, "--out", tmp_path / "model", "--tensorrt")
     assert "has not been run" in done.stdout
     shutil.rmtree(engine_cache())
-    model, (path,) = ModelFolder.read(tmp_path / "model"), (tmp_path / "model" / "engines").glob("*.engine")
+    model, (path,) = ModelFolder.open(tmp_path / "model"), (tmp_path / "model" / "engines").glob("*.engine")
     assert find_engine(model.network(), library, None).content == path.read_bytes()
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(EngineMissingError, match="damaged"):
@@ -98,6 +100,6 @@ def test_missing_tensorrt_is_found_before_the_export(checkpoint, tmp_path):
     assert (done.returncode, "pip install '.[tensorrt]'" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
-def test_chest_model(chest_path, library):
-    build_both(chest_path, library)
-    assert b"soft" in compile_engine(ModelFolder.read(chest_path).network(), True, library, None).content
+def test_chest_model(xray_path, library):
+    build_both(xray_path, library)
+    assert b"soft" in compile_engine(ModelFolder.open(xray_path).network(), True, library, None).content

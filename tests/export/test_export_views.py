@@ -7,24 +7,26 @@ import pytest
 import torch
 
 from edge_infer import ViewClassifier
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.errors import ModelError, UsageError
-from edge_infer.export import views
+from edge_infer.export import pipeline, views
 from edge_infer.model_folder import ModelFolder
-from edge_infer.training.checkpoint import FORMAT_VERSION, Checkpoint
+from edge_infer.training import fit
+from edge_infer.training.checkpoint import FORMAT_VERSION
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.views import train_views
-from tests.scans import scan
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from tests.support.scans import scan
 
 
 def test_graph_takes_grey_pixels_in_batches_of_any_size(checkpoint, model_path):
     graph = (model_path / "backbone.onnx").read_bytes()
-    network, _ = Checkpoint.read(checkpoint).best_network(checkpoint)
+    network, _ = ViewCheckpoint.read(checkpoint).best_network(checkpoint)
     for batch in (1, 5):
         pixels = np.random.default_rng(batch).integers(0, 256, (batch, 1, 64, 64), np.uint8)
         with torch.no_grad():
             expected = network.backbone.body(torch.from_numpy(pixels) / 127.5 - 1)
-        np.testing.assert_allclose(Session(graph, 1)(pixels), expected, rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(OnnxSession(graph, 1)(pixels), expected, rtol=1e-3, atol=1e-4)
     assert "ReduceMean" not in {node.op_type for node in onnx.load_from_string(graph).graph.node}
 
 
@@ -43,17 +45,19 @@ def test_manifest_reports_what_was_measured(model):
 
 def test_half_weights_moved_data_and_patients_kept_apart(checkpoint, model_path, table, tmp_path, monkeypatch):
     moved = shutil.copytree(table.parent, tmp_path / "moved") / table.name
-    used, extract = [], views.extract
-    monkeypatch.setattr(views, "extract", lambda *given: used.append(given[1]) or extract(*given))
+    used, extract = [], fit.extract_features
+    monkeypatch.setattr(fit, "extract_features", lambda *given: used.append(given[0]) or extract(*given))
     manifest = views.export_views(
         checkpoint, tmp_path / "half", data=moved, half_weights=True, false_rejection_rate=0.3
     )
 
-    splits = Checkpoint.read(checkpoint).splits
+    splits = ViewCheckpoint.read(checkpoint).splits
     assert [{splits[sample.digest] for sample in samples} for samples in used] == [{"train"}, {"calibration"}]
-    half, full = ModelFolder.read(tmp_path / "half"), ModelFolder.read(model_path)
+    half, full = ModelFolder.open(tmp_path / "half"), ModelFolder.open(model_path)
     assert len(half.backbone) < 0.6 * len(full.backbone)
-    assert not np.array_equal(half.gaussians.means, full.gaussians.means), "they must be fitted after rounding"
+    assert not np.array_equal(half.head.scorer.classes.means, full.head.scorer.classes.means), (
+        "they must be fitted after rounding"
+    )
     assert manifest.calibration["method"] == "conformal"
     assert manifest.scorer.threshold < full.manifest.scorer.threshold
 
@@ -62,7 +66,7 @@ def test_model_that_decides_differently_is_not_written(checkpoint, model_path, t
     graph = onnx.load(model_path / "backbone.onnx")
     stem = next(tensor for tensor in graph.graph.initializer if list(tensor.dims)[1:] == [1, 3, 3])
     stem.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(stem), stem.name))
-    monkeypatch.setattr(views, "backbone_graph", lambda *_: graph.SerializeToString())
+    monkeypatch.setattr(pipeline, "backbone_graph", lambda *_: graph.SerializeToString())
     with pytest.raises(ModelError, match=r"[1-9]\d* of \d+ decisions changed"):
         views.export_views(checkpoint, tmp_path / "model")
     assert not list(tmp_path.iterdir())
@@ -85,13 +89,13 @@ def test_refusals(checkpoint, model_path, tmp_path):
     with pytest.raises(ModelError, match="is a checkpoint"):
         ViewClassifier.load(checkpoint)
     copy = shutil.copytree(checkpoint, tmp_path / "copy")
-    replace(Checkpoint.read(copy), data=str(tmp_path / "gone")).write(copy)
+    replace(ViewCheckpoint.read(copy), data=str(tmp_path / "gone")).write(copy)
     with pytest.raises(UsageError, match="--data"):
         views.export_views(copy, tmp_path / "model")
-    trained = Checkpoint.read(checkpoint)
+    trained = ViewCheckpoint.read(checkpoint)
     replace(trained, splits={digest[::-1]: split for digest, split in trained.splits.items()}).write(copy)
     with pytest.raises(UsageError, match="lacks 60 of the files that training used"):
         views.export_views(copy, tmp_path / "model")
-    replace(Checkpoint.read(copy), format_version=FORMAT_VERSION + 1).write(copy)
+    replace(ViewCheckpoint.read(copy), format_version=FORMAT_VERSION + 1).write(copy)
     with pytest.raises(ModelError, match="upgrade"):
         views.export_views(copy, tmp_path / "model")

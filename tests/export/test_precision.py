@@ -8,29 +8,31 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from edge_infer import ViewClassifier
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.errors import ModelError
-from edge_infer.export import views
+from edge_infer.export import pipeline, views
 from edge_infer.export.efficientnet import untrained_efficientnet
-from edge_infer.export.graph import backbone_graph
 from edge_infer.export.margin import Scored, check_margin
 from edge_infer.export.precision import lower_precision
 from edge_infer.kernels.onnx_builder import GraphBuilder
 from edge_infer.model_folder import ModelFolder
+from edge_infer.scorers import DecisionRule
 from edge_infer.synthetic import draw_probes
 from edge_infer.training.network import Backbone
-from tests.scans import scan
+from edge_infer.training.onnx_graph import backbone_graph
+from tests.support.scans import scan
 
 HALF = onnx.TensorProto.FLOAT16
 
 
 def test_lower_precision_is_fitted_again_and_reported(lowered_path, model_path):
-    lowered, exact = ModelFolder.read(lowered_path), ModelFolder.read(model_path)
+    lowered, exact = ModelFolder.open(lowered_path), ModelFolder.open(model_path)
     name, cost = lowered.manifest.precision, lowered.manifest.provenance["precision"]
     assert name == lowered_path.name
-    assert not np.array_equal(lowered.gaussians.means, exact.gaussians.means)
+    assert not np.array_equal(lowered.head.scorer.classes.means, exact.head.scorer.classes.means)
     assert lowered.manifest.scorer.threshold != exact.manifest.scorer.threshold
-    assert cost["accuracy"][name] > 0.7 < cost["auroc"][name]  # the known frames include harsh redrawings
+    assert cost["accuracy"][name] > 0.9
+    assert cost["auroc"][name] > 0.9
     assert (cost["unknowns"], cost["decisions_changed"] <= 0.05 * cost["frames"]) == ("labelled", True)
     with ViewClassifier.load(lowered_path, "onnxruntime") as model:
         assert [model.predict(scan(shape)).view for shape in ("four", "two", "other")] == ["four", "two", None]
@@ -50,7 +52,7 @@ def test_the_graph_itself_holds_the_precision(lowered_path):
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit"])
 def test_other_families_keep_their_features(name):
     graph, probes = backbone_graph(Backbone(name, 64, pretrained=False), 64, half_weights=True), draw_probes(64)
-    exact, half = (Session(each, 1)(probes[:, None]) for each in (graph, lower_precision(graph, "fp16", probes)))
+    exact, half = (OnnxSession(each, 1)(probes[:, None]) for each in (graph, lower_precision(graph, "fp16", probes)))
     assert 0 < np.linalg.norm(half - exact) < 0.01 * np.linalg.norm(exact)
 
 
@@ -63,11 +65,11 @@ def test_overflow_that_a_cpu_would_hide_is_refused(model_path):
 
 
 def test_model_that_lost_too_much_is_not_written(checkpoint, model_path, tmp_path, monkeypatch):
-    monkeypatch.setattr(views, "backbone_graph", lambda *_: (model_path / "backbone.onnx").read_bytes())
+    monkeypatch.setattr(pipeline, "backbone_graph", lambda *_: (model_path / "backbone.onnx").read_bytes())
     noisy = GraphBuilder((model_path / "backbone.onnx").read_bytes())
     noise = noisy.apply("Sin", noisy.apply("Mul", noisy.take_output(), noisy.constant(np.array(1e4))))
-    noisy.output("noise", noise, ModelFolder.read(model_path).gaussians.means.shape[1])
-    monkeypatch.setattr(views, "lower_precision", lambda *_: noisy.serialise())
+    noisy.output("noise", noise, ModelFolder.open(model_path).head.scorer.classes.means.shape[1])
+    monkeypatch.setattr(pipeline, "lower_precision", lambda *_: noisy.serialise())
     with pytest.raises(
         ModelError, match=r"int8 rounds this backbone too coarsely: accuracy fell from .* --precision fp16"
     ):
@@ -75,11 +77,15 @@ def test_model_that_lost_too_much_is_not_written(checkpoint, model_path, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
+def scored(known, targets, unknown, threshold):
+    return Scored(known, known.argmin(axis=1), targets, unknown, DecisionRule(threshold, 1.0))
+
+
 def test_margin_names_each_loss():
     rng = np.random.default_rng(0)
     known, unknown = rng.integers(0, 9, (200, 2)).astype(float), rng.integers(4, 15, (50, 2)).astype(float)
     targets = known.argmin(axis=1)
-    exact = Scored.of_distances(known, targets, unknown, 5.0)
+    exact = scored(known, targets, unknown, 5.0)
     expected = roc_auc_score([0] * 200 + [1] * 50, np.r_[known, unknown].min(axis=1))
     assert check_margin(exact, exact, "fp16", 0)["auroc"]["fp16"] == pytest.approx(expected)
     for lowered, cause in (
@@ -88,7 +94,7 @@ def test_margin_names_each_loss():
         ((known, targets, unknown, 2.0), r"coarsely: \d+ of 250 decisions changed"),
     ):
         with pytest.raises(ModelError, match=cause):
-            check_margin(exact, Scored.of_distances(*lowered), "fp16", 0.01)
+            check_margin(exact, scored(*lowered), "fp16", 0.01)
 
 
 @pytest.mark.parametrize("name", ["b0", "b3", "b7"])
@@ -103,4 +109,4 @@ def test_untrained_efficientnet_has_timms_layers_and_tame_values(name):
     ]
     layers = timm.create_model(f"efficientnet_{name}", in_chans=1).modules()
     assert ours == [(tuple(layer.weight.shape), layer.stride) for layer in layers if isinstance(layer, nn.Conv2d)]
-    assert 0.01 < Session(graph, 1)(draw_probes(64)[:, None]).std() < 100
+    assert 0.01 < OnnxSession(graph, 1)(draw_probes(64)[:, None]).std() < 100

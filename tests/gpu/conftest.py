@@ -6,8 +6,8 @@ These tests need neither PyAV nor pydicom, nor the fixtures of the folder above.
 import pytest
 
 from edge_infer.kernels.cuda import driver, memory, program, streams
-from tests.gpu.interpreter import Interpreter
-from tests.gpu.simulated_driver import SimulatedDriver
+from tests.support.interpreter import Interpreter
+from tests.support.simulated_driver import SimulatedDriver
 
 _REAL_BINDINGS = driver.bindings
 

@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_infer import cache
 from edge_infer.backends import Network, cuda, load_backend
 from edge_infer.backends.efficientnet_reader import read_efficientnet
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.errors import BackendError
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.export.precision import lower_precision
@@ -25,8 +24,9 @@ from edge_infer.kernels.mbconv import reference
 from edge_infer.kernels.plan import Buffer
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
-from tests.backbones import EVERY_KIND, error, hard_pictures, small_backbone
-from tests.heads import subspace_weights
+from edge_infer.system import cache
+from tests.support.backbones import EVERY_KIND, error, hard_pictures, small_backbone
+from tests.support.heads import subspace_weights
 
 pytest.importorskip("triton")
 from edge_infer.kernels.linear import Tile
@@ -168,7 +168,7 @@ def test_a_faster_tile_that_is_wrong_is_not_chosen(gpu, monkeypatch):
         return [replace(launch, constants=launch.constants | {"COUNT": 1})] if tile is wrong else [launch]
 
     monkeypatch.setattr(tuner.Stopwatch, "time_ms", lambda _, run, overlap: run[-1].constants.get("CHANNELS", 1))
-    schedule.steps[-1] = planner.Step("pool", ([tiles.PoolTile(32, 1, 16), slower, wrong],), spoilt)
+    schedule.steps[-1] = planner.Stage("pool", ([tiles.PoolTile(32, 1, 16), slower, wrong],), spoilt)
     assert tuner.tune(gpu, schedule, hard_pictures(4)[:1], budget_s=60).tiles["pool"] == [1]
 
 
@@ -187,7 +187,7 @@ def test_a_launch_is_timed(gpu, monkeypatch):
 def test_a_float16_model_is_read_and_an_int8_one_is_declined(gpu, network):
     graph, pictures = untrained_efficientnet("b0", 32), hard_pictures(32)
     backbone = read_efficientnet(lower_precision(graph, "fp16", pictures), half_allowed=True)
-    assert error(reference.features(backbone, pictures), Session(graph, 1)(pictures[:, None])) < ROUNDING
+    assert error(reference.features(backbone, pictures), OnnxSession(graph, 1)(pictures[:, None])) < ROUNDING
     with pytest.raises(BackendError, match="in fp32 or fp16, and this one has"):
         read_efficientnet(lower_precision(graph, "int8", pictures), half_allowed=True)
 

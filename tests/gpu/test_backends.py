@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from edge_infer import ViewClassifier, cache
+from edge_infer import ViewClassifier
 from edge_infer.archive import Job
 from edge_infer.backends import Network, engines, gpu_preparation, load_backend, tensorrt
 from edge_infer.backends.base import Scan
@@ -27,11 +27,12 @@ from edge_infer.kernels.onnx_builder import FLOAT, UINT8, GraphBuilder
 from edge_infer.kernels.plan import Buffer, Launch, Plan
 from edge_infer.kernels.subspace_vote import SubspaceHead
 from edge_infer.model_folder import ModelFolder
-from edge_infer.preprocess import prepare_area
-from edge_infer.scan_area import Box, ScanArea
+from edge_infer.preprocess import ScanArea, prepare_area
+from edge_infer.sources import Box
 from edge_infer.synthetic import draw_probes
-from tests.gpu import simulated_tensorrt
-from tests.heads import gaussian_weights, subspace_weights
+from edge_infer.system import cache
+from tests.support import simulated_tensorrt
+from tests.support.heads import gaussian_weights, subspace_weights
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -156,7 +157,7 @@ def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, reques
     if head_inside:
         request.getfixturevalue("without_triton")
     assert build.build(stand_in).head_inside == head_inside
-    network = ModelFolder.read(stand_in).network()
+    network = ModelFolder.open(stand_in).network()
     backend, batch = load_backend(network), draw_probes(32)[[2, 0]]
     assert (backend.name, backend.passed_over) == ("tensorrt", {})
     expected = load_backend(network, "onnxruntime").infer(batch)["distances"]
@@ -167,16 +168,16 @@ def test_tensorrt_decides_as_the_cpu_does(library, stand_in, head_inside, reques
 def test_only_the_command_builds_a_missing_or_damaged_engine(library, stand_in, without_triton, capsys):
     with pytest.raises(EngineMissingError, match=f"has not been built; run: edge-infer build {stand_in}"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert f"edge-infer build {stand_in}" in describe_backend(load_job(Job(ModelFolder.read(stand_in), "auto")))
+    assert f"edge-infer build {stand_in}" in describe_backend(load_job(Job(ModelFolder.open(stand_in), "auto")))
     assert not cache.cache_folder().exists()
 
-    assert load_job(Job(ModelFolder.read(stand_in), "tensorrt")).backend == "tensorrt"
+    assert load_job(Job(ModelFolder.open(stand_in), "tensorrt")).backend == "tensorrt"
     assert "one is built first" in capsys.readouterr().err
     (engine,) = engines.engine_cache().glob("*.engine")
     engine.write_bytes(engine.read_bytes()[:-1])
     with pytest.raises(EngineMissingError, match="damaged, or were built for another set-up"):
         ViewClassifier.load(stand_in, "tensorrt")
-    assert load_job(Job(ModelFolder.read(stand_in), "tensorrt")).backend == "tensorrt"
+    assert load_job(Job(ModelFolder.open(stand_in), "tensorrt")).backend == "tensorrt"
     library.api.complaint = "Error Code 1: Serialization (Version tag does not match)"
     with pytest.raises(EngineMissingError, match="stale"):
         ViewClassifier.load(stand_in, "tensorrt")
@@ -211,7 +212,7 @@ def test_engine_that_returns_zeros_is_neither_used_nor_kept(library, stand_in, w
 def test_build_counts_changed_decisions(library, stand_in, without_triton, tmp_path):
     image = pytest.importorskip("PIL.Image")
     image.fromarray(draw_probes(64)[0]).save(still := tmp_path / "scan.png")
-    folder = ModelFolder.read(stand_in)
+    folder = ModelFolder.open(stand_in)
     with ViewClassifier.load(stand_in, "onnxruntime") as model:
         scorer = replace(folder.manifest.scorer, threshold=1.01 * model.classify(still).score, temperature=1e-6)
     replace(folder, manifest=replace(folder.manifest, scorer=scorer)).write(tmp_path / "model")
@@ -239,7 +240,7 @@ def test_a_frame_is_one_graph_launch_and_close_frees_everything(library, stand_i
 
 
 def test_onnxruntime_cuda_runs_or_names_the_swap(gpu, stand_in):
-    network, batch = ModelFolder.read(stand_in).network(), draw_probes(32)
+    network, batch = ModelFolder.open(stand_in).network(), draw_probes(32)
     if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
         with pytest.raises(BackendError, match="pip install 'onnxruntime-gpu"):
             load_backend(network, "onnxruntime-cuda")

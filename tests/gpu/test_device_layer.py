@@ -13,9 +13,9 @@ from edge_infer.kernels.cuda.driver import CudaError, open_gpu
 from edge_infer.kernels.cuda.memory import DeviceArray, pinned_array, to_host
 from edge_infer.kernels.cuda.streams import Event, Graph, Stream
 from edge_infer.kernels.mahalanobis import MahalanobisHead, mahalanobis
-from edge_infer.machine import describe_machine
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
-from tests.heads import gaussian_weights, random_features
+from edge_infer.system.machine import describe_machine
+from tests.support.heads import gaussian_weights, random_features
 
 ONLY_REAL = pytest.mark.parametrize("gpu", [pytest.param("real", marks=pytest.mark.hardware)], indirect=True)
 

@@ -8,10 +8,10 @@ from edge_infer.errors import UsageError
 from edge_infer.kernels.cuda import pictures
 from edge_infer.kernels.cuda.memory import DeviceArray, to_host
 from edge_infer.kernels.cuda.streams import Stream
-from edge_infer.preprocess import prepare, to_grey
-from edge_infer.scan_area import Box
+from edge_infer.preprocess import prepare
+from edge_infer.sources import Box
+from edge_infer.sources.in_memory import GpuFrames, to_grey
 from edge_infer.synthetic import FOUR_CHAMBERS, draw_scan
-from edge_infer.views.gpu_frames import GpuFrames
 
 pytest.importorskip("triton")
 

@@ -9,7 +9,7 @@ from edge_infer.kernels.cuda.memory import DeviceArray, to_host
 from edge_infer.kernels.mahalanobis import MahalanobisHead, mahalanobis
 from edge_infer.kernels.plan import Buffer
 from edge_infer.kernels.subspace_vote import SubspaceHead, subspace_vote
-from tests.heads import gaussian_weights, random_features, subspace_weights
+from tests.support.heads import gaussian_weights, random_features, subspace_weights
 
 # With float16 weights, tensor cores take the features as float16 too.
 TOLERANCE = {"float32": 1e-4, "float16": 5e-3}

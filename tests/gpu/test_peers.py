@@ -11,7 +11,7 @@ from benchmarks.gpu.peers import PROBLEMS
 from edge_infer.backends import cuda
 from edge_infer.export import efficientnet, stand_in
 from edge_infer.synthetic import draw_probes
-from tests.gpu.simulated_torch import simulate_torch
+from tests.support.simulated_torch import simulate_torch
 
 pytest.importorskip("triton")
 from edge_infer.kernels.mbconv.gpu.tuner import Stopwatch

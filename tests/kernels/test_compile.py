@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 
 from edge_infer.backends.efficientnet_reader import read_efficientnet
-from edge_infer.cores import usable_cores
 from edge_infer.export.efficientnet import untrained_efficientnet
 from edge_infer.kernels.cuda.compiler import compile_launch
 from edge_infer.kernels.cuda.driver import CudaError
 from edge_infer.kernels.mahalanobis import MahalanobisHead
 from edge_infer.kernels.plan import Buffer, Launch, Target
 from edge_infer.kernels.subspace_vote import SubspaceHead
-from edge_infer.preprocess import levelling_tables
-from tests.backbones import EVERY_KIND, small_backbone
-from tests.heads import subspace_weights
+from edge_infer.preprocess.levels import levelling_tables
+from edge_infer.system.cores import usable_cores
+from tests.support.backbones import EVERY_KIND, small_backbone
+from tests.support.heads import subspace_weights
 
 triton = pytest.importorskip("triton")
 from edge_infer.kernels import prepare  # noqa: E402

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edge_infer.kernels import halving
-from edge_infer.resize import squash
+from edge_infer.preprocess.resize import squash
 
 FACTORS = [(2, 2), (2, 1), (1, 2), (1, 1)]
 

@@ -4,9 +4,9 @@ import pytest
 from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.preprocessing import normalize
 
-from edge_infer.backends.onnx_runtime import Session
-from edge_infer.fitting.gaussians import MIN_SHRINKAGE, fit_gaussians
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.kernels.mahalanobis import MahalanobisHead
+from edge_infer.scorers.gaussians import MIN_SHRINKAGE, fit_gaussians
 
 
 def draw(samples, width, classes, apart=1.0):
@@ -45,7 +45,7 @@ def test_scores_match_float64(samples, width, classes, apart, scale):
     features, targets, queries = draw(samples, width, classes, apart)
     features, queries = (scale * features).astype(np.float32), (scale * queries).astype(np.float32)
     gaussians = fit_gaussians(features, targets)
-    head = Session(MahalanobisHead(gaussians.means, gaussians.whitening).onnx_graph(), threads=1)
+    head = OnnxSession(MahalanobisHead(gaussians.means, gaussians.whitening).onnx_graph(), threads=1)
 
     expected = textbook(features, targets, queries)
     np.testing.assert_allclose(gaussians.distances(queries), expected, rtol=1e-5)
@@ -60,7 +60,7 @@ def test_graph_is_valid_onnx_and_keeps_a_nan_to_its_own_row():
     onnx.checker.check_model(onnx.load_from_string(graph), full_check=True)
 
     queries[1, -1] = np.nan
-    finite = np.isfinite(Session(graph, threads=1)(queries[:3].astype(np.float32)))
+    finite = np.isfinite(OnnxSession(graph, threads=1)(queries[:3].astype(np.float32)))
     assert finite.tolist() == [[True] * 3, [False] * 3, [True] * 3]
 
 
@@ -75,7 +75,7 @@ def test_relative_and_normalised_variants(normalise):
     plain = textbook(seen, targets, asked)
     expected = plain - textbook(seen, 0 * targets, asked)
     assert (abs(head.reference(queries)["distances"] - expected) <= 1e-5 * plain).all()
-    assert (abs(Session(head.onnx_graph(), threads=1)(queries.astype(np.float32)) - expected) <= 1e-4 * plain).all()
+    assert (abs(OnnxSession(head.onnx_graph(), threads=1)(queries.astype(np.float32)) - expected) <= 1e-4 * plain).all()
 
 
 @pytest.mark.parametrize(

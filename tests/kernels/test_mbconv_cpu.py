@@ -16,7 +16,7 @@ from edge_infer.kernels.mbconv import Dense, reference
 from edge_infer.kernels.mbconv.cpu import layout
 from edge_infer.kernels.mbconv.cpu.runner import CpuBackbone
 from edge_infer.kernels.mbconv.cpu.targets import TARGET
-from tests.backbones import EVERY_KIND, error, hard_pictures, small_backbone
+from tests.support.backbones import EVERY_KIND, error, hard_pictures, small_backbone
 
 TOLERANCE = 0.003
 PROCESSORS = {

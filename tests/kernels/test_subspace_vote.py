@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from edge_infer.backends.onnx_runtime import Session
+from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.kernels.subspace_vote import SubspaceHead, fold_batch_norm
-from tests.heads import random_features, subspace_weights
+from tests.support.heads import random_features, subspace_weights
 
 
 @pytest.mark.parametrize("squared", [True, False])
@@ -37,7 +37,7 @@ def test_onnx_matches_the_reference_and_keeps_a_nan_to_its_row(squared, batch):
     head, features = SubspaceHead(*subspace_weights(7, 45, 33, 10, 3), squared=squared), random_features(batch, 45)
     features[3:4, 5] = np.nan
     onnx.checker.check_model(onnx.load_from_string(head.onnx_graph()), full_check=True)
-    votes, expected = Session(head.onnx_graph(), threads=1).outputs(features), head.reference(features)
+    votes, expected = OnnxSession(head.onnx_graph(), threads=1).outputs(features), head.reference(features)
     for name in head.outputs:
         np.testing.assert_allclose(votes[name], expected[name], rtol=1e-4, equal_nan=True)
         assert np.flatnonzero(np.isnan(votes[name]).any(axis=1)).tolist() == [3][: batch // 7]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from edge_infer.kernels.tissue_mask import GRID, tissue_mask
-from edge_infer.resize import sample
-from tests.scans import on_screen, scan
+from edge_infer.preprocess.resize import sample
+from tests.support.scans import on_screen, scan
 
 
 def background_level(grid, flat):

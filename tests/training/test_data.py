@@ -8,13 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge_infer.data.samples import Sample, read_samples
 from edge_infer.errors import InputError, UsageError
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample, read_samples
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.splits import assign_splits
 from edge_infer.training.views.batches import Chunks, epoch_draws
-from tests.scans import cut, dicom, save, scan, scans, write_video
+from tests.support.scans import cut, dicom, save, scan, scans, write_video
 
 
 def sample(number, patient, label="a", split=None, frames=1):

@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,17 +8,19 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from edge_infer import ViewClassifier, open_video
-from edge_infer.errors import UsageError
+from edge_infer.errors import BackendError, UsageError
 from edge_infer.export.views import export_views
 from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT
 from edge_infer.scorers import SCORERS
-from edge_infer.training.checkpoint import Checkpoint
+from edge_infer.sources import Clip
 from edge_infer.training.evaluation import evaluate_views
 from edge_infer.training.evaluation.folds import cross_validate
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.roles import find_roles
-from tests.scans import cli, scan, scans, without, write_video
+from edge_infer.training.views import train_views
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from edge_infer.training.views.splits import find_splits
+from tests.support.scans import cli, cut, scan, scans, without, write_video
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -76,14 +79,22 @@ def test_a_checkpoint_is_measured_with_every_scorer_and_never_on_its_own_patient
         evaluate_views(checkpoint)
 
 
-def test_a_relative_scorer_is_deployed(checkpoint, tmp_path):
-    manifest = export_views(checkpoint, tmp_path / "model", scorer="relative-mahalanobis")
-    assert (
-        ModelFolder.read(tmp_path / "model").network().score_scale == manifest.scorer.threshold - manifest.scorer.floor
-    )
+def test_a_relative_scorer_is_deployed(table, tmp_path):
+    """An untrained backbone's views lie close together, which is when relative scores fall below 0."""
+    train_views(table, tmp_path / "checkpoint", Recipe("test_efficientnet", False, 64, epochs=0, unknown=("other",)))
+    manifest = export_views(tmp_path / "checkpoint", tmp_path / "model", scorer="relative-mahalanobis")
+    assert manifest.scorer.floor < 0
     cli("run", write_video(tmp_path / "a.avi", scans()), "--model", tmp_path / "model", "--overlay", tmp_path / "a.mp4")
     with ViewClassifier.load(tmp_path / "model") as model:
-        assert [result.view for result in model.stream(scans("two"))][-1] == "two"
+        results = list(model.stream(scans("two")))
+    assert results[-1].view == "two"
+    assert min(result.raw_score for result in results) < 0, "which no plain distance is"
+
+    network = ModelFolder.open(tmp_path / "model").network()
+    near_zero = replace(network, probe_scores=[0.0] * 3)
+    near_zero.check_probes(lambda _: {"distances": np.array([[1e-3]])})  # rounding, though infinitely far as a share
+    with pytest.raises(BackendError, match="cannot be trusted"):
+        near_zero.check_probes(lambda _: {"distances": np.array([[-manifest.scorer.floor]])})
 
 
 def test_folds_test_each_patient_once_and_exposed_unknowns_are_no_test(table, tmp_path):
@@ -91,9 +102,9 @@ def test_folds_test_each_patient_once_and_exposed_unknowns_are_no_test(table, tm
     found = cross_validate(table, tmp_path / "folds", 2, recipe)
     assert found.figures["clips"]["count"] == 64
     assert json.loads((tmp_path / "folds" / "report.json").read_text()) == found.figures
-    first, second = (Checkpoint.read(tmp_path / "folds" / name) for name in found.figures["folds"])
+    first, second = (ViewCheckpoint.read(tmp_path / "folds" / name) for name in found.figures["folds"])
     assert all((split == "test") != (second.splits[digest] == "test") for digest, split in first.splits.items())
-    roles = find_roles(first, None, SILENT)
+    roles = find_splits(first, None, SILENT)
     assert not {s.patient for s in roles.test} & {s.patient for s in roles.training + roles.calibration}
     assert (first.classes, first.new_network(False).classifier.out_features) == (["four", "two"], 3)
     assert "train" not in [first.splits[sample.digest] for sample in roles.unknown + roles.test]
@@ -105,3 +116,17 @@ def test_wrong_calls_fail_before_any_work(model_path, newcomers, table, tmp_path
     assert "--data" in cli("evaluate", model_path, status=2).stderr
     with pytest.raises(UsageError, match="expected 2 to 20"):
         cross_validate(table, tmp_path / "folds", 1)
+
+
+def test_a_models_files_are_decoded_once_and_every_bad_one_is_named(model_path, newcomers, tmp_path, monkeypatch):
+    decoded, frames = [], Clip.frames
+    monkeypatch.setattr(Clip, "frames", lambda clip, *given: decoded.append(clip.path) or frames(clip, *given))
+    evaluate_views(model_path, newcomers)
+    assert len(decoded) == len(set(decoded)) == 17
+
+    (tmp_path / "four").mkdir()
+    cut(write_video(tmp_path / "four" / "cut.avi", scans()))
+    Image.fromarray(scan() * 0).save(tmp_path / "four" / "dark.png")
+    errors = cli("evaluate", model_path, "--data", tmp_path, status=1).stderr
+    assert "cut.avi: is cut short" in errors
+    assert "dark.png: shows nothing but blank frames" in errors

@@ -8,23 +8,26 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from edge_infer import XrayClassifier, nih
+from edge_infer import XrayClassifier
+from edge_infer.data import nih
+from edge_infer.data.samples import Sample
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.export.xray import export_xray
+from edge_infer.preprocess import prepare_film
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample
-from edge_infer.training import loop
-from edge_infer.training.checkpoint import BEST_WEIGHTS, Checkpoint, FewShotCheckpoint
+from edge_infer.training import trainer
+from edge_infer.training.checkpoint import BEST_WEIGHTS
+from edge_infer.training.fewshot.checkpoint import XrayCheckpoint
 from edge_infer.training.fewshot.data import read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.evaluate import _summarise, evaluate_episodes
-from edge_infer.training.fewshot.network import FewShotNetwork, SubspaceLayers
+from edge_infer.training.fewshot.network import SubspaceLayers, XrayNetwork
 from edge_infer.training.fewshot.train import train_fewshot
 from edge_infer.training.recipe import FewShotRecipe
+from edge_infer.training.views.checkpoint import ViewCheckpoint
 from edge_infer.xray.enroll import enroll
-from edge_infer.xray.preprocess import prepare_film
-from tests.films import film, write_films
-from tests.scans import cli
+from tests.support.films import film, write_films
+from tests.support.scans import cli
 
 HEADERS = (
     "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,Patient Gender,View Position,"
@@ -39,10 +42,10 @@ def sample(label, patient):
 
 
 @pytest.fixture
-def frozen(chest_checkpoint):
+def frozen(xray_checkpoint):
     """A quick recipe on the trained backbone."""
-    recipe = FewShotCheckpoint.read(chest_checkpoint).recipe
-    return replace(recipe, frozen=True, start_from=str(chest_checkpoint), epochs=2, episodes=10)
+    recipe = XrayCheckpoint.read(xray_checkpoint).recipe
+    return replace(recipe, frozen=True, start_from=str(xray_checkpoint), epochs=2, episodes=10)
 
 
 def test_every_class_is_tested_once_and_has_one_role_in_a_group():
@@ -86,7 +89,7 @@ def test_losses_are_the_papers():
     )
 
     recipe = FewShotRecipe(backbone="test_efficientnet", features=6, subspaces=4, hidden=5, embedding=3, shots=2)
-    network, features = FewShotNetwork(recipe, 3, pretrained=False), torch.randn(3, 5, 6)
+    network, features = XrayNetwork(recipe, 3, pretrained=False), torch.randn(3, 5, 6)
     embeddings = network.layers(features.flatten(0, 1))
     prototypes = embeddings.view(4, 3, 5, 3)[:, :, :2].mean(dim=2)
     shares = (-(torch.cdist(embeddings, prototypes) ** 2)).softmax(dim=2).mean(dim=0).view(3, 5, 3)
@@ -96,7 +99,7 @@ def test_losses_are_the_papers():
 
 
 def test_dsn_measures_from_a_class_subspace_and_not_its_mean():
-    network = FewShotNetwork(FewShotRecipe(backbone="test_efficientnet", method="dsn"), 3, pretrained=False)
+    network = XrayNetwork(FewShotRecipe(backbone="test_efficientnet", method="dsn"), 3, pretrained=False)
     support = torch.tensor([[[[-1.0, 0], [1, 0]], [[9, 1], [9, 3]]]])  # along the x axis, and along x = 9
     assert network.choose(support, torch.tensor([[[20.0, 0]]])).tolist() == [0]
 
@@ -130,8 +133,8 @@ def test_resume_gives_the_same_weights_and_a_frozen_backbone_stays(film_table, f
                     raise KeyboardInterrupt
                 yield item
 
-    monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
-    monkeypatch.setattr("edge_infer.training.fewshot.train._FewShotTask.judged_by", "val_loss")
+    monkeypatch.setattr(trainer, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr("edge_infer.training.fewshot.train._EpisodeObjective.judged_by", "val_loss")
     trained = train_fewshot(film_table, tmp_path / "whole", frozen)
     with pytest.raises(KeyboardInterrupt):
         train_fewshot(film_table, tmp_path / "broken", frozen, progress=Killed())
@@ -142,17 +145,17 @@ def test_resume_gives_the_same_weights_and_a_frozen_backbone_stays(film_table, f
     torch.testing.assert_close(network.encoder.state_dict(), source.encoder.state_dict())
 
 
-def test_held_out_films_never_reach_training(film_table, frozen, chest_checkpoint, tmp_path):
+def test_held_out_films_never_reach_training(film_table, frozen, xray_checkpoint, tmp_path):
     with pytest.raises(UsageError, match="films that are held out here"):
         train_fewshot(film_table, tmp_path / "other", replace(frozen, seed=1))
     rows = film_table.read_text().replace("fluid-20,train", "fluid-20,test")
     (swapped := film_table.with_name("swapped.csv")).write_text(rows)
     with pytest.raises(UsageError, match="was trained on patients who are tested here"):
-        evaluate_episodes({"ours": chest_checkpoint}, data=swapped)
+        evaluate_episodes({"ours": xray_checkpoint}, data=swapped)
     with pytest.raises(UsageError, match="is not the data that was trained on"):
-        export_xray(chest_checkpoint, tmp_path / "base", data=swapped)
+        export_xray(xray_checkpoint, tmp_path / "base", data=swapped)
     with pytest.raises(ModelError, match="is from `train fewshot`"):
-        Checkpoint.read(chest_checkpoint)
+        ViewCheckpoint.read(xray_checkpoint)
 
 
 def test_evaluate_beside_baselines_and_ablations(film_table, frozen, tmp_path):
@@ -178,13 +181,13 @@ def test_intervals_count_patients_and_not_queries():
     assert once["classes"]["a"]["accuracy"]["low"] < 0.5
 
 
-def test_evaluate_an_enrolled_model(chest_path, film_table):
-    report = json.loads(cli("evaluate", chest_path, "--data", film_table, "--prevalence", 0.1, "--json").stdout)
+def test_evaluate_an_enrolled_model(xray_path, film_table):
+    report = json.loads(cli("evaluate", xray_path, "--data", film_table, "--prevalence", 0.1, "--json").stdout)
     paths = [
         film_table.with_name(line.split(",")[0]) for line in film_table.read_text().splitlines() if ",test" in line
     ]
     truth = np.array([path.name.startswith("fluid") for path in paths])
-    with XrayClassifier.load(chest_path, "onnxruntime") as model:
+    with XrayClassifier.load(xray_path, "onnxruntime") as model:
         results = model.predict_batch(paths)
     given = np.array([result.label == "fluid" for result in results])
     hits, false_alarms = given[truth].mean(), given[~truth].mean()
@@ -195,10 +198,10 @@ def test_evaluate_an_enrolled_model(chest_path, film_table):
         "precision": 0.1 * hits / (0.1 * hits + 0.9 * false_alarms),
     }
     assert {name: report["classes"]["fluid"][name]["value"] for name in expected} == pytest.approx(expected, abs=1e-4)
-    assert "precision at 5.0%" in cli("evaluate", "--model", chest_path, "--data", film_table).stdout
+    assert "precision at 5.0%" in cli("evaluate", "--model", xray_path, "--data", film_table).stdout
 
 
-def test_fp16_chest_model_is_fitted_again(chest_checkpoint, chest_base, tmp_path):
-    manifest = export_xray(chest_checkpoint, tmp_path / "half", precision="fp16")
+def test_fp16_chest_model_is_fitted_again(xray_checkpoint, xray_base, tmp_path):
+    manifest = export_xray(xray_checkpoint, tmp_path / "half", precision="fp16")
     assert manifest.provenance["precision"]["accuracy"]["fp16"] > 0.8
-    assert manifest.scorer.threshold != json.loads((chest_base / "manifest.json").read_text())["scorer"]["threshold"]
+    assert manifest.scorer.threshold != json.loads((xray_base / "manifest.json").read_text())["scorer"]["threshold"]

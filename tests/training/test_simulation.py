@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edge_infer.data.labels import read_labels
 from edge_infer.errors import InputError, UsageError
-from edge_infer.labels import read_labels
 from edge_infer.preprocess import prepare
 from edge_infer.training.views.simulation import simulate
 from edge_infer.training.views.simulation.anatomy import fill_slice
@@ -21,8 +21,8 @@ from edge_infer.training.views.simulation.tissue import Tissue
 from edge_infer.training.views.simulation.ultrasound import scan
 from edge_infer.training.views.simulation.valves import leaflets
 from edge_infer.training.views.simulation.views import VIEWS
-from tests.hearts import APEX, CORNER, MITRAL, VOXEL_MM, heart_labels, write_heart
-from tests.scans import cli, without
+from tests.support.hearts import APEX, CORNER, MITRAL, VOXEL_MM, heart_labels, write_heart
+from tests.support.scans import cli, without
 
 HEALTHY = Patient(0, 0, 0, 0, thickening_mm=0, descent_mm=0, effusion_mm=0, inflow_opening=0, outflow_opening=0)
 

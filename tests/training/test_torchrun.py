@@ -8,21 +8,22 @@ import sys
 import pytest
 import torch
 
-from edge_infer.training.checkpoint import Checkpoint, FewShotCheckpoint
+from edge_infer.training.fewshot.checkpoint import XrayCheckpoint
+from edge_infer.training.views.checkpoint import ViewCheckpoint
 
 SMALL = ["--backbone", "test_efficientnet", "--no-pretrained", "--size", 32, "--epochs", 2]
 # Runs the command, and leaves each worker's last parameters behind.
 SCRIPT = """
 import os, torch
 from edge_infer.cli import main
-from edge_infer.training.loop import Loop
+from edge_infer.training.trainer import Trainer
 
-descend, losses = Loop._descend, []
+descend, losses = Trainer._descend, []
 def watched(self, loss, rate):
     descend(self, loss, rate)
     losses.append(loss.item())
     torch.save((losses, [p.detach() for p in self._network.parameters()]), f"rank{os.environ['RANK']}.pt")
-Loop._descend = watched
+Trainer._descend = watched
 main()
 """
 
@@ -56,5 +57,5 @@ def test_workers_see_other_data_and_hold_the_same_weights(task, table, film_tabl
     assert len(first_losses) == len(second_losses) >= 4
     assert not set(first_losses) & set(second_losses)
     assert all(torch.equal(ours, theirs) for ours, theirs in zip(first, second, strict=True))
-    (Checkpoint if task == "views" else FewShotCheckpoint).read(tmp_path / "out").best_network(tmp_path / "out")
+    (ViewCheckpoint if task == "views" else XrayCheckpoint).read(tmp_path / "out").best_network(tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["checkpoint.json", "weights.safetensors"]

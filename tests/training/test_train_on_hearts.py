@@ -1,4 +1,3 @@
-import json
 import shutil
 from dataclasses import replace
 
@@ -9,23 +8,24 @@ from PIL import Image
 from torch import nn
 
 from edge_infer import ViewClassifier
+from edge_infer.data.samples import read_samples
 from edge_infer.errors import UsageError
 from edge_infer.export.views import export_views
 from edge_infer.model_folder import ModelFolder
 from edge_infer.progress import SILENT
-from edge_infer.samples import read_samples
-from edge_infer.training.checkpoint import Checkpoint, read_tensors
-from edge_infer.training.depthwise import speed_up_depthwise
+from edge_infer.training.checkpoint import read_tensors
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.roles import find_roles
 from edge_infer.training.views import train_views
 from edge_infer.training.views.batches import Batch, Chunks, epoch_draws
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from edge_infer.training.views.depthwise import speed_up_depthwise
+from edge_infer.training.views.objective import ViewObjective
 from edge_infer.training.views.simulation.hearts import read_hearts
 from edge_infer.training.views.simulation.samples import simulated_samples
 from edge_infer.training.views.simulation.simulator import draw_view
 from edge_infer.training.views.simulation.views import VIEWS
-from edge_infer.training.views.task import ViewTask
-from tests.scans import cli, scan
+from edge_infer.training.views.splits import find_splits
+from tests.support.scans import cli, scan
 
 KEPT = ("A4C", "IVC", "PSAX")
 SMALL = Recipe("test_efficientnet", False, 64, 1, 16, 0.004, unknown=tuple(sorted(VIEWS.keys() - KEPT)))
@@ -64,12 +64,14 @@ def test_hearts_alone_give_a_model_that_tells_their_views_apart(simulated_checkp
         assert model.classes == KEPT == tuple(model.manifest.provenance["simulated_only"])
         right = [model.predict(draw_view(heart, view, rng)).best_view == view for view in KEPT * 30]
     assert np.mean(right) > 0.5, "chance is a third"
-    assert ModelFolder.read(tmp_path / "model").unknowns.shape[0] > 100
+    assert ModelFolder.open(tmp_path / "model").head.unknowns.shape[0] > 100
     assert str(hearts) not in (tmp_path / "model" / "manifest.json").read_text()
 
 
 def test_each_heart_has_one_role_and_only_real_patients_set_the_threshold(simulated_checkpoint, mixed_checkpoint):
-    alone, mixed = (find_roles(Checkpoint.read(at), None, SILENT) for at in (simulated_checkpoint, mixed_checkpoint))
+    alone, mixed = (
+        find_splits(ViewCheckpoint.read(at), None, SILENT) for at in (simulated_checkpoint, mixed_checkpoint)
+    )
     assert {sample.patient for sample in alone.training}.isdisjoint(sample.patient for sample in alone.calibration)
     assert {sample.simulated for sample in mixed.calibration} == {False}
     assert {sample.simulated for sample in mixed.training} == {False, True}
@@ -79,7 +81,7 @@ def test_each_heart_has_one_role_and_only_real_patients_set_the_threshold(simula
 
 def test_real_files_join_the_simulated_views_and_moved_hearts_are_found_again(mixed_checkpoint, hearts, tmp_path):
     moved = shutil.copytree(mixed_checkpoint, tmp_path / "checkpoint")
-    replace(Checkpoint.read(moved), hearts=str(tmp_path / "gone")).write(moved)
+    replace(ViewCheckpoint.read(moved), hearts=str(tmp_path / "gone")).write(moved)
     with pytest.raises(UsageError, match="say where they are with --hearts"):
         export_views(moved, tmp_path / "model")
     manifest = export_views(moved, tmp_path / "model", hearts=hearts)
@@ -108,8 +110,8 @@ def test_each_epoch_draws_fresh_pictures_and_mixes_them_with_real_ones(hearts, s
 
 
 def test_a_real_picture_pushes_far_less_against_a_view_that_has_no_real_files(mixed_checkpoint):
-    trained = Checkpoint.read(mixed_checkpoint)
-    task = ViewTask(find_roles(trained, None, SILENT).training, trained, torch.device("cpu"), 0, [])
+    trained = ViewCheckpoint.read(mixed_checkpoint)
+    task = ViewObjective(find_splits(trained, None, SILENT).training, trained, torch.device("cpu"), 0, [])
     logits = torch.zeros(2, len(trained.outputs), requires_grad=True)
     task.loss_of_each(logits, Batch(None, torch.tensor([0, 0]), torch.tensor([True, False]))).sum().backward()
     real, simulated = logits.grad[:, trained.outputs.index("PSAX")]
@@ -128,16 +130,6 @@ def test_the_fast_depthwise_backward_pass_gives_torchs_gradients(size, stride):
     speed_up_depthwise(layer)
     assert type(layer) is not nn.Conv2d
     torch.testing.assert_close(gradients(), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_a_format_1_checkpoint_still_opens(checkpoint, tmp_path):
-    old = shutil.copytree(checkpoint, tmp_path / "old")
-    fields = json.loads((old / "checkpoint.json").read_text()) | {"format_version": 1}
-    del fields["hearts"]
-    for name in ("simulated_frames", "freeze_early", "bfloat16", "start_from"):
-        del fields["recipe"][name]
-    (old / "checkpoint.json").write_text(json.dumps(fields))
-    assert Checkpoint.read(old) == replace(Checkpoint.read(checkpoint), format_version=1)
 
 
 def test_wrong_calls(hearts, tmp_path):

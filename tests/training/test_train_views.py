@@ -7,15 +7,17 @@ from dataclasses import asdict, replace
 import pytest
 import torch
 
+from edge_infer import ViewClassifier
 from edge_infer.cli.train import views
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.progress import Progress
-from edge_infer.training import loop
-from edge_infer.training.checkpoint import Checkpoint, read_tensors
+from edge_infer.training import trainer
+from edge_infer.training.checkpoint import read_tensors
 from edge_infer.training.network import Backbone
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.views import train_views
-from tests.scans import cli, command
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from tests.support.scans import TINY_RECIPE, cli, command, scans
 
 SMALL = Recipe("test_efficientnet", False, 32, epochs=3, batch_size=16, frames_per_clip=2, unknown=("other",))
 
@@ -41,13 +43,22 @@ def test_defaults_are_the_papers_on_the_command_line_too():
     assert (recipe.backbone, recipe.size_px, recipe.epochs) == ("efficientnet_b3", 224, 200)
     assert (recipe.learning_rate, recipe.label_smoothing) == (1e-3, 0.1)
     options = {name: option.default for name, option in inspect.signature(views).parameters.items()}
-    options |= {"size_px": options["size"], "unknown": ()}
+    options |= {"unknown": ()}
     assert asdict(recipe).items() <= options.items()
 
 
+def test_training_from_scratch_names_new_scans_and_rejects_an_unknown_view(table, tmp_path):
+    cli("train", "views", "--data", table, "--out", tmp_path / "checkpoint", *TINY_RECIPE, "--epochs", 40)
+    cli("export", tmp_path / "checkpoint", "--out", tmp_path / "model")
+    with ViewClassifier.load(tmp_path / "model", "onnxruntime") as model:
+        for shape, view in (("four", "four"), ("two", "two"), ("other", None)):
+            views = [model.predict(picture).view for picture in scans(shape, 20, seed=900)]
+            assert views.count(view) >= 18, shape
+
+
 def test_resumed_run_ends_exactly_as_an_unbroken_one(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
-    monkeypatch.setattr("edge_infer.training.team.device", lambda: torch.device("cpu"))
+    monkeypatch.setattr(trainer, "SAVE_EVERY_S", 0)
+    monkeypatch.setattr("edge_infer.training.distributed.device", lambda: torch.device("cpu"))
     train_views(table, tmp_path / "unbroken", SMALL, progress=(unbroken := Watch()))
     with pytest.raises(KeyboardInterrupt):
         train_views(table, tmp_path / "broken", SMALL, progress=Watch(interrupt=True))
@@ -82,7 +93,7 @@ def test_checkpoint_holds_no_unknown_view_and_no_patient(checkpoint):
 
 
 def test_a_checkpoint_is_never_overwritten_by_other_settings(table, checkpoint):
-    before, recipe = (checkpoint / "weights.safetensors").read_bytes(), Checkpoint.read(checkpoint).recipe
+    before, recipe = (checkpoint / "weights.safetensors").read_bytes(), ViewCheckpoint.read(checkpoint).recipe
     with pytest.raises(UsageError, match="another seed"):
         train_views(table, checkpoint, replace(recipe, seed=1))
     train_views(table, checkpoint, recipe, progress=(watch := Watch()))

@@ -1,5 +1,6 @@
-"""Measures a view model or checkpoint on labelled files. A label that it does not know is an unknown view."""
+"""Measures a model or a checkpoint on labelled files."""
 
-from edge_infer.training.evaluation.views import Evaluation, evaluate_views
+from edge_infer.training.evaluation.dispatch import evaluate
+from edge_infer.training.evaluation.views import evaluate_views
 
-__all__ = ["Evaluation", "evaluate_views"]
+__all__ = ["evaluate", "evaluate_views"]

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_infer import atomic
+from edge_infer.data.samples import Sample, read_samples
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample, read_samples
-from edge_infer.training import team
-from edge_infer.training.checkpoint import Checkpoint
-from edge_infer.training.evaluation.outcomes import Observed, Outcomes
-from edge_infer.training.evaluation.views import Evaluation, evaluate_checkpoint, summarise
+from edge_infer.system import atomic
+from edge_infer.training import distributed
+from edge_infer.training.evaluation.predictions import EvaluationRun, Predictions
+from edge_infer.training.evaluation.views import ViewEvaluation, evaluate_checkpoint, summarise
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.views import train_views
+from edge_infer.training.views.checkpoint import ViewCheckpoint
 
 REPORT = "report"
 _MOST_FOLDS = 20
@@ -33,7 +33,7 @@ def cross_validate(
     workers: int | None = None,
     force: bool = False,
     progress: Progress = SILENT,
-) -> Evaluation:
+) -> ViewEvaluation:
     """Write `out`/fold-1 and so on, and report.json and report.html for all folds together. Called again, it resumes.
 
     A table's test patients take no part, and its other splits are set aside.
@@ -41,9 +41,9 @@ def cross_validate(
     out, recipe = Path(out), recipe or Recipe()
     if not 2 <= folds <= _MOST_FOLDS:
         raise UsageError(f"folds is {folds}; expected 2 to {_MOST_FOLDS}")
-    if recipe.start_from and Checkpoint.read(Path(recipe.start_from)).data:
+    if recipe.start_from and ViewCheckpoint.read(Path(recipe.start_from)).data:
         raise UsageError(f"{recipe.start_from}: has seen real patients, who could end up in a test; start elsewhere")
-    if team.size() > 1:
+    if distributed.world_size() > 1:
         raise UsageError("cross-validation runs in one process; start it without torchrun")
     names = [f"fold-{number + 1}" for number in range(folds)]
     atomic.check_replaceable(out, [*names, f"{REPORT}.json", f"{REPORT}.html"], force=True)
@@ -78,24 +78,24 @@ def assign_folds(samples: list[Sample], folds: int, seed: int) -> dict[int, int]
     return {patient: at % folds for at, patient in enumerate(dealt)}
 
 
-def _pooled(parts: dict[str, Evaluation]) -> Evaluation:
+def _pooled(parts: dict[str, ViewEvaluation]) -> ViewEvaluation:
     """Each fold's scores are scaled to the first's threshold. Features cannot be mixed, so they are the first's."""
-    first, every = next(iter(parts.values())), [part.observed for part in parts.values()]
-    starts = np.cumsum([0, *(len(observed.samples) for observed in every)])[:-1]
+    first, every = next(iter(parts.values())), [part.run for part in parts.values()]
+    starts = np.cumsum([0, *(len(run.samples) for run in every)])[:-1]
     scales = [first.model.manifest.scorer.threshold / part.model.manifest.scorer.threshold for part in parts.values()]
 
-    def join(rows: list[Outcomes]) -> Outcomes:
+    def join(rows: list[Predictions]) -> Predictions:
         moved = [
             (part.files + start, part.nearest, part.scores * scale, part.accepted)
             for part, start, scale in zip(rows, starts, scales, strict=True)
         ]
-        return Outcomes(*map(np.concatenate, zip(*moved, strict=True)))
+        return Predictions(*map(np.concatenate, zip(*moved, strict=True)))
 
-    observed: Observed = replace(
-        first.observed,
+    run: EvaluationRun = replace(
+        first.run,
         samples=[sample for part in every for sample in part.samples],
         frames=join([part.frames for part in every]),
         clips=join([part.clips for part in every]),
     )
     folds = {name: part.figures["frames"] | {"scorers": part.figures["scorers"]} for name, part in parts.items()}
-    return Evaluation(summarise(observed, first.model) | {"folds": folds}, observed, first.model)
+    return ViewEvaluation(summarise(run, first.model) | {"folds": folds}, run, first.model)

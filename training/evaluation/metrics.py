@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from edge_infer.arrays import Floats
+from edge_infer.data.samples import Sample
 from edge_infer.fitting.ranking import Ranking
-from edge_infer.samples import Sample
-from edge_infer.training.evaluation.outcomes import Outcomes
-from edge_infer.training.intervals import share, with_intervals
+from edge_infer.training.bootstrap import bootstrap, share
+from edge_infer.training.evaluation.predictions import Predictions
 
 _RANKED = ("auroc", "aupr_in", "aupr_out", "fpr_at_95_tpr", "precision_at_95_tpr", "f1_at_95_tpr")
 
 
-class Measurer:
+class Metrics:
     """Every row counts once, and an interval resamples whole patients."""
 
     def __init__(self, samples: list[Sample], classes: list[str]) -> None:
@@ -23,7 +23,7 @@ class Measurer:
         self._sources = np.array([sample.source or "unstated" for sample in samples])
         self._patients = np.array([sample.patient for sample in samples])
 
-    def overall(self, rows: Outcomes) -> dict[str, Any]:
+    def overall(self, rows: Predictions) -> dict[str, Any]:
         targets = self.targets[rows.files]
         known, right = targets >= 0, rows.nearest == targets
         inside, outside = Ranking(known, -rows.scores), Ranking(~known, rows.scores)
@@ -41,9 +41,9 @@ class Measurer:
                 **dict(zip(_RANKED, ranked, strict=True)),
             }
 
-        return {"count": len(known), "known": int(known.sum())} | with_intervals(measure, self._patients[rows.files])
+        return {"count": len(known), "known": int(known.sum())} | bootstrap(measure, self._patients[rows.files])
 
-    def in_full(self, rows: Outcomes) -> dict[str, Any]:
+    def in_full(self, rows: Predictions) -> dict[str, Any]:
         labels, sources = self._labels[rows.files], self._sources[rows.files]
         views = sorted(np.unique(labels).tolist(), key=lambda label: (label not in self._classes, label))
         decided = np.where(rows.accepted, rows.nearest, len(self._classes))
@@ -54,10 +54,12 @@ class Measurer:
             "by_source": {str(name): self.overall(rows.rows(sources == name)) for name in np.unique(sources)},
         }
 
-    def _of_view(self, rows: Outcomes) -> dict[str, Any]:
+    def _of_view(self, rows: Predictions) -> dict[str, Any]:
         targets = self.targets[rows.files]
-        right, known, every = rows.nearest == targets, targets >= 0, np.ones(len(targets), bool)
-        figures = with_intervals(
+        right = rows.nearest == targets
+        known = targets >= 0
+        every = np.ones(len(targets), bool)
+        figures = bootstrap(
             lambda weights: {
                 "accepted": share(rows.accepted, every, weights),
                 "accuracy": share(right, known, weights),

@@ -7,33 +7,36 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edge_infer.data.labels import read_labels
+from edge_infer.data.samples import Sample, count_patients, identify_scans, spelled_as
 from edge_infer.errors import UsageError
+from edge_infer.fitting import FALSE_REJECTION_RATE
 from edge_infer.fitting.threshold import conformal_threshold
-from edge_infer.labels import read_labels
-from edge_infer.model_folder import ModelFolder
+from edge_infer.model_folder import CHECKPOINT, ModelFolder, ViewHead
+from edge_infer.outputs.figures import describe_views
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample, inspect_scans, spelled_as
-from edge_infer.scorers import SCORERS, Evidence, FeatureScorer
+from edge_infer.scorers import REJECTED, SCORERS, DecisionRule, FeatureScorer, TrainingSet
 from edge_infer.scorers.mahalanobis import DEFAULT_SCORER, VARIANTS
-from edge_infer.training.evaluation.metrics import Measurer
-from edge_infer.training.evaluation.outcomes import Observed, Outcomes, observe
+from edge_infer.training.evaluation.metrics import Metrics
+from edge_infer.training.evaluation.predictions import EvaluationRun, Predictions, run_model
 from edge_infer.training.evaluation.report import report_page
 
 if TYPE_CHECKING:
-    from edge_infer.export.views import Fitted
-
-_RATE = 0.05  # of false rejections, for a checkpoint's thresholds
+    from edge_infer.training.fit import Fitted
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ViewEvaluation:
     figures: dict[str, Any]  # in JSON's types
-    observed: Observed
-    model: ModelFolder
+    run: EvaluationRun
+    model: ModelFolder[ViewHead]
+
+    def describe(self) -> list[str]:
+        return describe_views(self.figures)
 
     def page(self) -> str:
         """One self-contained HTML page."""
-        return report_page(self.figures, self.observed, self.model)
+        return report_page(self.figures, self.run, self.model)
 
 
 def evaluate_views(
@@ -42,45 +45,48 @@ def evaluate_views(
     *,
     backend: str = "auto",
     progress: Progress = SILENT,
-) -> Evaluation:
+) -> ViewEvaluation:
     """Measure a model folder, the starter or a checkpoint. A table's test rows are used if it has any.
 
     A checkpoint's `data` defaults to its own test patients, and must hold none of its other patients.
     """
-    if model is not None and (Path(model) / "checkpoint.json").is_file():
+    if model is not None and (Path(model) / CHECKPOINT).is_file():
         return evaluate_checkpoint(Path(model), data, backend, progress)
     if data is None:
         raise UsageError("a model needs labelled files to be measured on; give --data")
-    folder = ModelFolder.open(model, "views")
+    folder = ModelFolder.open_as(ViewHead, model)
     return evaluate_on(folder, _test_samples(Path(data), folder.manifest.classes, progress), backend, progress)
 
 
-def evaluate_on(model: ModelFolder, samples: list[Sample], backend: str, progress: Progress) -> Evaluation:
-    observed = observe(model, samples, backend, progress)
-    return Evaluation(summarise(observed, model), observed, model)
+def evaluate_on(
+    model: ModelFolder[ViewHead], samples: list[Sample], backend: str, progress: Progress
+) -> ViewEvaluation:
+    run = run_model(model, samples, backend, progress)
+    return ViewEvaluation(summarise(run, model), run, model)
 
 
-def summarise(observed: Observed, model: ModelFolder) -> dict[str, Any]:
-    classes, measurer = model.manifest.classes, Measurer(observed.samples, model.manifest.classes)
+def summarise(run: EvaluationRun, model: ModelFolder[ViewHead]) -> dict[str, Any]:
+    classes = model.manifest.classes
+    metrics = Metrics(run.samples, model.manifest.classes)
     return {
         "views": classes,
         "scorer": model.manifest.scorer.name,
-        "backend": observed.backend,
-        "patients": len({sample.patient for sample in observed.samples}),
-        "frames": measurer.in_full(observed.frames),
-        "clips": measurer.in_full(observed.clips),
+        "backend": run.backend,
+        "patients": count_patients(run.samples),
+        "frames": metrics.in_full(run.frames),
+        "clips": metrics.in_full(run.clips),
     }
 
 
 def evaluate_checkpoint(
     folder: Path, data: str | PathLike[str] | list[Sample] | None, backend: str, progress: Progress
-) -> Evaluation:
-    from edge_infer.training.checkpoint import Checkpoint
-    from edge_infer.training.roles import find_roles
+) -> ViewEvaluation:
+    from edge_infer.training.views.checkpoint import ViewCheckpoint  # torch, which a model folder does not need
+    from edge_infer.training.views.splits import find_splits
 
-    trained = Checkpoint.read(folder)
+    trained = ViewCheckpoint.read(folder)
     if data is None:
-        samples = find_roles(trained, None, progress).test
+        samples = find_splits(trained, None, progress).test
         if not any(sample.label in trained.classes for sample in samples):
             raise UsageError(f"{folder}: has no test patients; give other patients as --data, or train with --folds")
     else:
@@ -92,34 +98,37 @@ def evaluate_checkpoint(
         )
     fitted, scorers = fit_scorers(folder, progress)
     found = evaluate_on(fitted.model, samples, backend, progress)
-    measurer, observed = Measurer(samples, trained.classes), found.observed
-    held_out = fitted.held_out.features.rows(fitted.held_out.original)
+    metrics, run = Metrics(samples, trained.classes), found.run
+    held_out = fitted.held_out.rows(fitted.held_out.original)
     found.figures["scorers"] = {}
     for name, scorer in scorers.items():
-        threshold = conformal_threshold(scorer.distances(held_out.values).min(axis=1), held_out.patients, _RATE)
-        distances = scorer.distances(observed.features)
+        threshold = conformal_threshold(
+            scorer.distances(held_out.values).min(axis=1), held_out.patients, FALSE_REJECTION_RATE
+        )
+        distances = scorer.distances(run.features)
         scores = np.nan_to_num(distances.min(axis=1), nan=np.inf)
-        rows = Outcomes(observed.feature_files, distances.argmin(axis=1), scores, scores <= threshold)
-        found.figures["scorers"][name] = measurer.overall(rows)
+        accepted = DecisionRule(threshold, 1.0).decide(distances) != REJECTED
+        rows = Predictions(run.feature_files, distances.argmin(axis=1), scores, accepted)
+        found.figures["scorers"][name] = metrics.overall(rows)
     return found
 
 
 def fit_scorers(folder: Path, progress: Progress = SILENT) -> tuple["Fitted", dict[str, FeatureScorer]]:
     """The model that `export` makes of a checkpoint, and every scorer fitted to the same features."""
-    from edge_infer.export.graph import backbone_graph
-    from edge_infer.export.views import Fitter
-    from edge_infer.training.checkpoint import Checkpoint
-    from edge_infer.training.roles import find_roles
+    from edge_infer.training.onnx_graph import backbone_graph
+    from edge_infer.training.views.checkpoint import ViewCheckpoint
+    from edge_infer.training.views.fit import ViewFitter
+    from edge_infer.training.views.splits import find_splits
 
-    trained = Checkpoint.read(folder)
+    trained = ViewCheckpoint.read(folder)
     network, _ = trained.best_network(folder, progress)
-    fitter = Fitter(trained, find_roles(trained, None, progress), DEFAULT_SCORER, _RATE, progress)
+    fitter = ViewFitter(trained, find_splits(trained, None, progress), DEFAULT_SCORER, FALSE_REJECTION_RATE, progress)
     fitted = fitter.fit(backbone_graph(network.backbone, trained.recipe.size_px))
     weights, biases = (parameter.detach().numpy() for parameter in network.classifier.parameters())
-    evidence = Evidence(fitted.training.values, fitted.training.targets, (weights, biases))
+    training = TrainingSet(fitted.training.values, fitted.training.targets, (weights, biases))
     # With one view, the relative distance is 0 everywhere.
     void = {name for name, variant in VARIANTS.items() if variant.relative and len(trained.classes) < 2}
-    return fitted, {name: fit(evidence) for name, fit in SCORERS.items() if name not in void}
+    return fitted, {name: fit(training) for name, fit in SCORERS.items() if name not in void}
 
 
 def _test_samples(data: Path, classes: list[str], progress: Progress) -> list[Sample]:
@@ -128,6 +137,6 @@ def _test_samples(data: Path, classes: list[str], progress: Progress) -> list[Sa
         tests = [f for f in files if f.split == "test" or (f.split is None and f.label.casefold() not in known)]
         progress.note(f"Using {len(tests)} of {len(files)} rows: the test split, and unknown views with no split.")
         files = tests
-    if not (samples := inspect_scans(files, progress)):
+    if not (samples := identify_scans(files, progress)):
         raise UsageError(f"{data}: lists no ultrasound to measure on")
     return spelled_as(classes, samples)

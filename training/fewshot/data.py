@@ -8,17 +8,17 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edge_infer import nih
 from edge_infer.arrays import Picture
+from edge_infer.data import nih
+from edge_infer.data.labels import read_labels
+from edge_infer.data.samples import Sample, inspect_files
 from edge_infer.errors import InputError
-from edge_infer.labels import find_table, read_labels
+from edge_infer.preprocess import prepare_film
 from edge_infer.progress import Progress
-from edge_infer.samples import Sample, inspect_files
 from edge_infer.sources.films import read_film
 from edge_infer.sources.levels import to_8_bits
 from edge_infer.training.recipe import FewShotRecipe
 from edge_infer.training.splits import assign_splits
-from edge_infer.xray.preprocess import prepare_film
 
 _STRICTEST_FIRST = ("test", "val", "train")
 
@@ -30,11 +30,10 @@ def read_films(data: Path, recipe: FewShotRecipe, progress: Progress, hold_out: 
     training or validation, and one with a film of a validation class takes none in training.
     """
     files = read_labels(data, progress)
-    table = find_table(data)
-    group = recipe.group or (1 if table and nih.is_its_table(table) else None)
+    group = recipe.group or (1 if files[0].from_nih else None)
     if group:
         files = [replace(file, split=nih.split_of(file.label, group)) for file in files]
-    samples = sorted(inspect_files(files, _look, progress), key=lambda sample: sample.digest)
+    samples = sorted(inspect_files(files, _inspect_film, progress), key=lambda sample: sample.digest)
     if group:
         roles: dict[int, str | None] = {}
         for sample in sorted(samples, key=lambda sample: _STRICTEST_FIRST.index(str(sample.split))):
@@ -46,7 +45,7 @@ def read_films(data: Path, recipe: FewShotRecipe, progress: Progress, hold_out: 
     return assign_splits(samples, recipe.seed, held_out, shares={"calibration": 0.1, "val": 0.25})
 
 
-def _look(path: Path) -> tuple[list[int], str | None]:
+def _inspect_film(path: Path) -> tuple[list[int], str | None]:
     film = read_film(path)
     if film.disqualified:
         raise InputError(path, "is tagged as another view or body part; remove it from the data")
@@ -56,13 +55,13 @@ def _look(path: Path) -> tuple[list[int], str | None]:
 def film_inputs(sample: Sample, size_px: int, draws: Sequence[Generator | None]) -> list[Picture]:
     """The backbone's input for each draw: the film as it is for None, and else as another station might show it."""
     image = small = read_film(sample.path).image
-    if any(draws) and min(image.shape) > 2 * size_px:  # redrawing at full size is slow
+    if any(draws) and min(image.shape) > 2 * size_px:  # augmenting at full size is slow
         small = cv2.resize(image, (2 * size_px, 2 * size_px), interpolation=cv2.INTER_AREA)
-    inputs = [prepare_film(_redraw(small, rng) if rng else image, size_px) for rng in draws]
+    inputs = [prepare_film(_augment(small, rng) if rng else image, size_px) for rng in draws]
     return [np.zeros((size_px, size_px), np.uint8) if pixels is None else pixels for pixels in inputs]
 
 
-def _redraw(image: Picture, rng: Generator) -> Picture:
+def _augment(image: Picture, rng: Generator) -> Picture:
     """Another framing, tilt, contrast curve and edge enhancement. It is never mirrored: the heart has a side."""
     height, width = image.shape
     move = cv2.getRotationMatrix2D((width / 2, height / 2), rng.normal(0, 2.5), rng.uniform(0.95, 1.15))

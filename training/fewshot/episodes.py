@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Integers
+from edge_infer.data.samples import Sample
 from edge_infer.errors import UsageError
-from edge_infer.samples import Sample
 
 _ATTEMPTS = 200
 

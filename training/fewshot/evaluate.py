@@ -11,18 +11,22 @@ import numpy as np
 import torch
 
 from edge_infer.arrays import Floats
-from edge_infer.cache import short_hash
+from edge_infer.data.samples import Sample, in_split
 from edge_infer.errors import UsageError
+from edge_infer.model_folder import CHECKPOINT
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample
-from edge_infer.training import team
-from edge_infer.training.checkpoint import BEST_WEIGHTS, DESCRIPTION, FewShotCheckpoint
+from edge_infer.system.cache import short_hash
+from edge_infer.training import distributed
+from edge_infer.training.bootstrap import bootstrap_one
+from edge_infer.training.checkpoint import BEST_WEIGHTS
+from edge_infer.training.fewshot.checkpoint import XrayCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features
 from edge_infer.training.fewshot.train import train_fewshot
-from edge_infer.training.intervals import with_interval
+from edge_infer.training.recipe import FewShotRecipe
 
+_MOST_EPISODES = 100_000
 BASELINES: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet"},
     "dsn": {"method": "dsn", "squared": True},
@@ -37,9 +41,11 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def check_episodes(ways: int, shots: int, queries: int, episodes: int) -> None:
-    if min(ways - 1, shots, queries, episodes) < 1 or episodes > 100_000:
-        raise UsageError("expected at least 2 ways, 1 shot and 1 query, and 1 to 100,000 episodes")
+def check_episodes(**counts: int) -> None:
+    for name, count in counts.items():
+        least = 2 if name == "ways" else 1
+        if not least <= count <= _MOST_EPISODES:
+            raise UsageError(f"{name} is {count}; expected {least} to {_MOST_EPISODES:,}")
 
 
 def train_comparisons(
@@ -51,10 +57,10 @@ def train_comparisons(
 ) -> dict[str, Path]:
     """Train the checkpoint's recipe with each set of changes, in CHECKPOINT-comparisons. Finished ones are reused."""
     folder = Path(checkpoint).resolve()
-    trained = FewShotCheckpoint.read(folder)
+    trained = XrayCheckpoint.read(folder)
     # Named after the checkpoint's content, so that one which was trained again gets new comparisons.
     key = short_hash(
-        b"".join(path.read_bytes() for path in (folder / DESCRIPTION, folder / BEST_WEIGHTS) if path.exists())
+        b"".join(path.read_bytes() for path in (folder / CHECKPOINT, folder / BEST_WEIGHTS) if path.exists())
     )
     folders = {name: folder.with_name(f"{folder.name}-comparisons") / key[:8] / name for name in variants}
     source = trained.find_data(None if Path(trained.data).exists() else data)
@@ -68,18 +74,18 @@ def evaluate_episodes(
     checkpoints: dict[str, Path],
     *,
     data: str | PathLike[str] | None = None,
-    ways: int = 3,
-    shots: int = 5,
-    queries: int = 5,
-    episodes: int = 1000,
+    ways: int = FewShotRecipe.ways,
+    shots: int = FewShotRecipe.shots,
+    queries: int = FewShotRecipe.queries,
+    episodes: int = FewShotRecipe.episodes,
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """By name, each checkpoint's accuracy and F1 for every test class, and their means. The first gives the splits."""
-    check_episodes(ways, shots, queries, episodes)
-    trained = {name: FewShotCheckpoint.read(folder) for name, folder in checkpoints.items()}
+    check_episodes(ways=ways, shots=shots, queries=queries, episodes=episodes)
+    trained = {name: XrayCheckpoint.read(folder) for name, folder in checkpoints.items()}
     first = next(iter(trained.values()))
     samples = read_films(first.find_data(data), first.recipe, progress, hold_out=False)
-    if not (tested := [sample for sample in samples if sample.split == "test"]):
+    if not (tested := in_split(samples, "test")):
         raise UsageError("the data has no test split; give a table with rows whose split is test")
     patients = {sample.patient for sample in tested}
     for name, checkpoint in trained.items():
@@ -99,16 +105,16 @@ def evaluate_episodes(
 
 @torch.no_grad()
 def _choose(
-    checkpoint: FewShotCheckpoint, folder: Path, samples: list[Sample], drawn: Any, shots: int, progress: Progress
+    checkpoint: XrayCheckpoint, folder: Path, samples: list[Sample], drawn: Any, shots: int, progress: Progress
 ) -> Any:
     """For each query (episodes, ways, queries), a film of the class that it was given."""
     network = checkpoint.best_network(folder)[0]
-    backbone = network.encoder.backbone.to(team.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    backbone = network.encoder.backbone.to(distributed.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     embeddings = network.embed(film_features(backbone, samples, checkpoint.recipe.size_px, progress))
-    chosen = [
-        episode[network.choose(embeddings[:, episode[:, :shots]], embeddings[:, episode[:, shots:].ravel()]).numpy(), 0]
-        for episode in drawn
-    ]
+    chosen = []
+    for episode in drawn:
+        classes = network.choose(embeddings[:, episode[:, :shots]], embeddings[:, episode[:, shots:].ravel()])
+        chosen.append(episode[classes.numpy(), 0])
     return np.reshape(chosen, drawn[:, :, shots:].shape)
 
 
@@ -116,7 +122,8 @@ def _summarise(samples: list[Sample], classes: Sequence[str], asked: Any, given:
     labels = np.array([classes.index(sample.label) if sample.label in classes else -1 for sample in samples])
     answers = np.zeros((len(samples), len(classes)))  # how often each film was given each class
     np.add.at(answers, (asked.ravel(), labels[given.ravel()]), 1)
-    truth, patients = labels[:, None] == np.arange(len(classes)), np.array([sample.patient for sample in samples])
+    truth = labels[:, None] == np.arange(len(classes))
+    patients = np.array([sample.patient for sample in samples])
 
     def measure(kind: str, which: list[int], weights: Floats) -> float:
         confusion = (truth * weights[:, None]).T @ answers
@@ -126,7 +133,7 @@ def _summarise(samples: list[Sample], classes: Sequence[str], asked: Any, given:
 
     rows = {name: [at] for at, name in enumerate(classes)}
     summary = {
-        name: {kind: with_interval(partial(measure, kind, which), patients) for kind in ("accuracy", "f1")}
+        name: {kind: bootstrap_one(partial(measure, kind, which), patients) for kind in ("accuracy", "f1")}
         for name, which in [*rows.items(), (None, list(range(len(classes))))]
     }
     return {"mean": summary.pop(None), "classes": summary}

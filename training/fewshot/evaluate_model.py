@@ -1,6 +1,5 @@
 """Scores an enrolled model on labelled films, each class against the rest. Needs no torch."""
 
-from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -9,20 +8,24 @@ from typing import Any
 import numpy as np
 
 from edge_infer.arrays import Floats
-from edge_infer.errors import InputError, OtherModalityError, UsageError
+from edge_infer.data.labels import LabelledFile, read_labels
+from edge_infer.data.patients import Identity, patient_keys
+from edge_infer.data.reading import file_digest, read_each
+from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.ranking import auroc
-from edge_infer.labels import read_labels
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources.films import tagged_patient
-from edge_infer.training.intervals import share, with_interval
+from edge_infer.training.bootstrap import bootstrap_one, share
 from edge_infer.xray.classifier import XrayClassifier
+
+PREVALENCE = 0.05
 
 
 def evaluate_model(
     model: str | PathLike[str],
     data: str | PathLike[str],
     *,
-    prevalence: float = 0.05,
+    prevalence: float = PREVALENCE,
     backend: str = "auto",
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
@@ -31,13 +34,8 @@ def evaluate_model(
         raise UsageError(f"the prevalence is {prevalence}; expected a share between 0 and 1, such as 0.05")
     files = read_labels(Path(data), progress)
     files = [file for file in files if file.split == "test"] or files
-    tags = {}
-    for file in files:
-        with suppress(OtherModalityError):
-            tags[file] = tagged_patient(file.path)
-    if len(tags) < len(files):
-        progress.note(f"Passed over {len(files) - len(tags)} files that are no X-rays.")
-    files = list(tags)
+    identified = read_each(_identify, files, "Reading films", progress)
+    files = [file for file, _ in identified]
     with XrayClassifier.load(model, backend) as classifier:
         classes = classifier.classes
         if not set(classes) & {file.label for file in files}:
@@ -46,7 +44,7 @@ def evaluate_model(
     for result in results:
         if result.error:
             raise InputError(str(result.source), result.error)
-    patients = np.unique([file.patient or tags[file] or str(file.path) for file in files], return_inverse=True)[1]
+    patients = np.unique(patient_keys([identity for _, identity in identified]), return_inverse=True)[1]
     figures = {}
     for name in classes:
         truth = np.array([file.label == name for file in files])
@@ -58,11 +56,17 @@ def evaluate_model(
             "specificity": partial(share, ~given, ~truth),
             "precision": partial(_precision, given, truth, prevalence),
         }
-        figures[name] = {"films": int(truth.sum())} | {k: with_interval(m, patients) for k, m in measures.items()}
+        figures[name] = {"films": int(truth.sum())} | {k: bootstrap_one(m, patients) for k, m in measures.items()}
     rejected = sum(not result.accepted for result in results)
     return {"films": len(files), "rejected": rejected, "prevalence": prevalence, "classes": figures}
 
 
+def _identify(file: LabelledFile) -> tuple[LabelledFile, Identity]:
+    tagged = tagged_patient(file.path)
+    return file, Identity(file_digest(file.path), file.patient, tagged)
+
+
 def _precision(given: Any, truth: Any, prevalence: float, weights: Floats) -> float:
-    hits, false_alarms = prevalence * share(given, truth, weights), (1 - prevalence) * share(given, ~truth, weights)
+    hits = prevalence * share(given, truth, weights)
+    false_alarms = (1 - prevalence) * share(given, ~truth, weights)
     return float(np.divide(hits, hits + false_alarms))

@@ -1,19 +1,18 @@
 """Runs a backbone over films, and remembers the result for the next run on the same weights."""
 
 import hashlib
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from numpy.random import Generator
 
-from edge_infer.cores import usable_cores
+from edge_infer.data.samples import Sample
 from edge_infer.progress import Progress
-from edge_infer.samples import Sample
+from edge_infer.system.cores import usable_cores
 from edge_infer.training.fewshot.data import film_inputs
-from edge_infer.training.loop import mixed_precision
 from edge_infer.training.network import Backbone
+from edge_infer.training.trainer import mixed_precision
 
 _BATCH = 16
 _KEPT_BACKBONES = 4
@@ -22,7 +21,7 @@ _remembered: dict[str, dict[str, torch.Tensor]] = {}
 
 
 def load_pixels(samples: list[Sample], size_px: int, rng: Generator | None = None) -> torch.Tensor:
-    """A batch (N, 1, size, size), redrawn if `rng` is given."""
+    """A batch (N, 1, size, size), augmented if `rng` is given."""
     draws = rng.spawn(len(samples)) if rng else [None] * len(samples)
     with ThreadPoolExecutor(usable_cores()) as pool:
         pictures = list(pool.map(lambda sample, draw: film_inputs(sample, size_px, [draw])[0], samples, draws))
@@ -40,12 +39,9 @@ def film_features(backbone: Backbone, samples: list[Sample], size_px: int, progr
         del _remembered[next(iter(_remembered))]
     device = next(backbone.parameters()).device
     missing = [sample for sample in samples if sample.digest not in known]
-    for batch in progress.track(_batches(missing), "Finding features", -(-len(missing) // _BATCH)):
+    batches = [missing[start : start + _BATCH] for start in range(0, len(missing), _BATCH)]
+    for batch in progress.track(batches, "Finding features", len(batches)):
         with mixed_precision(device):
             features = backbone(load_pixels(batch, size_px).to(device)).float().cpu()
         known.update(zip((sample.digest for sample in batch), features, strict=True))
     return torch.stack([known[sample.digest] for sample in samples])
-
-
-def _batches(samples: list[Sample]) -> Iterator[list[Sample]]:
-    return (samples[start : start + _BATCH] for start in range(0, len(samples), _BATCH))

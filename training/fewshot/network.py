@@ -72,7 +72,7 @@ class SubspaceLayers(nn.Module):
         return Subspaces(first.astype("float32"), bias.astype("float32"), second, 0 * second[:, :, 0])
 
 
-class FewShotNetwork(nn.Module):
+class XrayNetwork(nn.Module):
     """`recipe.method` chooses the learner. A support set is (S, ways, shots, E), and queries are (S, Q, E)."""
 
     def __init__(self, recipe: FewShotRecipe, base_classes: int, pretrained: bool) -> None:
@@ -120,9 +120,8 @@ class FewShotNetwork(nn.Module):
         loss: Tensor = on_queries.mean()
         if recipe.method == "dsn":
             bases = _bases(support)[0]
-            return (
-                loss + _DSN_SEPARATION * torch.einsum("ake,ble->abkl", bases, bases).square().sum((2, 3)).triu(1).sum()
-            )
+            overlaps = torch.einsum("ake,ble->abkl", bases, bases).square().sum((2, 3))
+            return loss + _DSN_SEPARATION * overlaps.triu(1).sum()
         if recipe.method == "subspaces" and self.layers:
             loss = loss + recipe.support_loss * on_support.mean()
             if recipe.discriminative_loss:

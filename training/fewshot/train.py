@@ -1,5 +1,6 @@
 """Trains a few-shot model on episodes, end to end or on a frozen backbone's features."""
 
+import math
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
@@ -9,18 +10,18 @@ import torch
 from torch import nn
 
 from edge_infer.arrays import Integers
+from edge_infer.data.samples import Sample, in_split
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample
-from edge_infer.training import team
-from edge_infer.training.checkpoint import FewShotCheckpoint
+from edge_infer.training import distributed
+from edge_infer.training.fewshot.checkpoint import XrayCheckpoint
 from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features, load_pixels
-from edge_infer.training.fewshot.network import FewShotNetwork
-from edge_infer.training.loop import Loop, mixed_precision
+from edge_infer.training.fewshot.network import XrayNetwork
 from edge_infer.training.recipe import FewShotRecipe
-from edge_infer.training.run import Run, describe_splits
+from edge_infer.training.run import TrainingRun, describe_splits
+from edge_infer.training.trainer import Trainer, mixed_precision
 
 _VALIDATION_EPISODES = 300
 _CENTRE_FILMS = 2_000
@@ -34,21 +35,22 @@ def train_fewshot(
     *,
     force: bool = False,
     progress: Progress = SILENT,
-) -> FewShotCheckpoint:
+) -> XrayCheckpoint:
     """Train on NIH's table, a label table or a folder for each class, into the checkpoint folder `out`.
 
     Called again with the same data and recipe, it resumes. `force` starts again instead.
     """
     data, out, recipe = Path(data), Path(out), recipe or FewShotRecipe()
-    run = Run(FewShotCheckpoint, out, recipe, force)
+    run = TrainingRun(XrayCheckpoint, out, recipe, force)
     samples = read_films(data, recipe, progress)
-    training, validation = ([sample for sample in samples if sample.split == split] for split in ("train", "val"))
+    training, validation = in_split(samples, "train"), in_split(samples, "val")
     classes = sorted({sample.label for sample in training})
-    checkpoint = FewShotCheckpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
+    checkpoint = XrayCheckpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
     if run.has_finished(checkpoint, progress):
         return checkpoint
 
-    task = _FewShotTask(training, validation, checkpoint, device := team.device(), progress)
+    device = distributed.device()
+    objective = _EpisodeObjective(training, validation, checkpoint, device, progress)
     torch.manual_seed(recipe.seed)
     network = checkpoint.new_network(pretrained=recipe.pretrained and not run.resuming and not recipe.start_from)
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -57,37 +59,37 @@ def train_fewshot(
             source = _take_backbone(network, Path(recipe.start_from), checkpoint)
             note_unchecked(Path(recipe.start_from), source.splits, samples, progress)
         if recipe.centred:
-            spread = training[:: -(-len(training) // _CENTRE_FILMS)]
+            spread = training[:: math.ceil(len(training) / _CENTRE_FILMS)]
             features = film_features(network.encoder.backbone.eval(), spread, recipe.size_px, progress)
             network.encoder.centre.copy_(features.mean(dim=0))
     network.encoder.requires_grad_(not recipe.frozen)
     run.begin(checkpoint)
     progress.note(f"Training {recipe.method} on {recipe.backbone} at {recipe.size_px} px on {device.type}.")
     epochs = 0 if recipe.method == "nearest-mean" else recipe.epochs
-    Loop(network, out, device).run(task, epochs, recipe.learning_rate, recipe.seed, progress)
+    Trainer(network, out, device).run(objective, epochs, recipe.learning_rate, recipe.seed, progress)
     return checkpoint
 
 
-def _take_backbone(network: FewShotNetwork, folder: Path, checkpoint: FewShotCheckpoint) -> FewShotCheckpoint:
-    source = FewShotCheckpoint.read(folder)
+def _take_backbone(network: XrayNetwork, folder: Path, checkpoint: XrayCheckpoint) -> XrayCheckpoint:
+    source = XrayCheckpoint.read(folder)
     for name in ("backbone", "features"):
         if getattr(source.recipe, name) != getattr(checkpoint.recipe, name):
             raise UsageError(f"{folder}: was trained with --{name} {getattr(source.recipe, name)}; give the same")
-    seen = (digest for digest, split in source.splits.items() if split in ("train", "val"))
-    if any(checkpoint.splits.get(digest, split := source.splits[digest]) != split for digest in seen):
+    seen = {digest: split for digest, split in source.splits.items() if split in ("train", "val")}
+    if any(checkpoint.splits.get(digest, split) != split for digest, split in seen.items()):
         raise UsageError(f"{folder}: was trained on films that are held out here; give the same --group and --seed")
     network.encoder.backbone.load_state_dict(source.best_network(folder)[0].encoder.backbone.state_dict())
     return source
 
 
-class _FewShotTask:
+class _EpisodeObjective:
     judged_by = "val_error"  # on classes this hard, the loss mostly rewards timid probabilities
 
     def __init__(
         self,
         training: list[Sample],
         validation: list[Sample],
-        checkpoint: FewShotCheckpoint,
+        checkpoint: XrayCheckpoint,
         device: torch.device,
         progress: Progress,
     ) -> None:
@@ -102,7 +104,7 @@ class _FewShotTask:
         self._targets = np.array([checkpoint.classes.index(sample.label) for sample in training])
         self._frozen: dict[str, torch.Tensor] = {}
 
-    def _all_features(self, network: FewShotNetwork, split: str) -> torch.Tensor:
+    def _all_features(self, network: XrayNetwork, split: str) -> torch.Tensor:
         if split not in self._frozen or not self._recipe.frozen:
             samples = self._training if split == "train" else self._validation
             features = film_features(network.encoder.backbone.eval(), samples, self._recipe.size_px, self._progress)
@@ -110,8 +112,9 @@ class _FewShotTask:
         return self._frozen[split]
 
     def losses(self, network: nn.Module, epoch: int, start: int) -> Iterator[torch.Tensor]:
-        assert isinstance(network, FewShotNetwork)
-        recipe, odds = self._recipe, np.bincount(self._targets)[self._targets] ** -0.5  # rare classes come oftener
+        assert isinstance(network, XrayNetwork)
+        recipe = self._recipe
+        odds = np.bincount(self._targets)[self._targets] ** -0.5  # rare classes come oftener
         for step in range(start, self.steps_per_epoch):
             rng = np.random.default_rng([recipe.seed, epoch, step])
             chosen: Integers
@@ -131,15 +134,13 @@ class _FewShotTask:
                 yield network.episode_loss(features.unflatten(0, chosen.shape))
 
     def validate(self, network: nn.Module) -> dict[str, float]:
-        assert isinstance(network, FewShotNetwork)
+        assert isinstance(network, XrayNetwork)
         recipe, embeddings = self._recipe, network.embed(self._all_features(network, "val"))
         targets = torch.arange(recipe.ways, device=self._device).repeat_interleave(recipe.queries)
         losses, right = [], []
         for episode in self._held_out:
-            support, queries = (
-                embeddings[:, episode[:, : recipe.shots]],
-                embeddings[:, episode[:, recipe.shots :].ravel()],
-            )
+            support = embeddings[:, episode[:, : recipe.shots]]
+            queries = embeddings[:, episode[:, recipe.shots :].ravel()]
             losses.append(nn.functional.nll_loss(network.log_probabilities(support, queries), targets))
             right.append(network.choose(support, queries) == targets)
         error = 1 - float(torch.cat(right).float().mean())

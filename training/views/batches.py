@@ -1,5 +1,6 @@
 """Streams batches of frames from disk, the same for a seed however many workers read them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,15 +14,15 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import RandAugment
 
 from edge_infer.arrays import Picture
+from edge_infer.data import UNKNOWN
+from edge_infer.data.samples import Sample
 from edge_infer.errors import InputError
-from edge_infer.labels import UNKNOWN
 from edge_infer.preprocess import prepare
-from edge_infer.samples import Sample
 from edge_infer.sources import Frame
-from edge_infer.training.augment import as_another_scanner, as_same_scanner, renditions, vary_simulated
 from edge_infer.training.recipe import Recipe
-from edge_infer.training.unknowns import scramble
+from edge_infer.training.views.augment import as_another_scanner, as_same_scanner, augmented_inputs, vary_simulated
 from edge_infer.training.views.simulation.samples import SimulatedSample
+from edge_infer.training.views.unknowns import scramble
 
 # A clip is decoded once for all the frames that are drawn from it. Shuffling within a chunk then spreads
 # those frames over this many batches.
@@ -56,7 +57,7 @@ def epoch_draws(samples: list[Sample], recipe: Recipe, rng: Generator) -> list[D
 def _simulated_visits(samples: list[SimulatedSample], frames: int, rng: Generator) -> list[list[Draw]]:
     """Pictures that no other epoch sees."""
     weights = np.array([sample.weight for sample in samples])
-    chosen = rng.choice(len(samples), -(-frames // _USES_OF_A_SIMULATED_PICTURE), p=weights / weights.sum())
+    chosen = rng.choice(len(samples), math.ceil(frames / _USES_OF_A_SIMULATED_PICTURE), p=weights / weights.sum())
     return [[Draw(samples[at], int(rng.integers(2**62)))] * _USES_OF_A_SIMULATED_PICTURE for at in chosen]
 
 
@@ -65,7 +66,8 @@ def _balanced_visits(samples: list[Sample], frames_per_clip: int, rng: Generator
     by_label: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
         by_label[sample.label].append(sample)
-    quota = -(-sum(min(frames_per_clip, len(sample.usable)) for sample in samples) // len(by_label))
+    total = sum(min(frames_per_clip, len(sample.usable)) for sample in samples)
+    quota = math.ceil(total / len(by_label))
     visits = []
     for _, members in sorted(by_label.items()):
         left = quota
@@ -90,7 +92,7 @@ class Chunks(Dataset[list[Batch] | InputError]):
             draws = draws[: len(draws) - len(draws) % recipe.batch_size or None]
         else:
             draws = [Draw(s, frame) for s in samples for frame in s.spread(recipe.frames_per_clip)]
-        self.batch_count = -(-len(draws) // recipe.batch_size)
+        self.batch_count = math.ceil(len(draws) / recipe.batch_size)
         size = _BATCHES_PER_CHUNK * recipe.batch_size
         self._chunks = [draws[start : start + size] for start in range(0, len(draws), size)]
 
@@ -124,7 +126,7 @@ class Chunks(Dataset[list[Batch] | InputError]):
     def _examples(self, frame: Frame, target: int, simulated: bool, rng: Generator) -> list[tuple[Picture, int]]:
         recipe = self._recipe
         if not self._training:
-            return [(pixels, target) for pixels in renditions(frame, recipe, 1, rng)]
+            return [(pixels, target) for pixels in augmented_inputs(frame, recipe, 1, rng)]
         if simulated:
             return [(vary_simulated(frame.image, recipe, rng), target)]
         pixels = prepare(frame.image, recipe.size_px, frame.region).pixels

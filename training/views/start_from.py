@@ -6,24 +6,23 @@ import torch
 
 from edge_infer.errors import UsageError
 from edge_infer.progress import Progress
-from edge_infer.training.checkpoint import Checkpoint
-from edge_infer.training.network import ViewNetwork
 from edge_infer.training.recipe import Recipe
+from edge_infer.training.views.checkpoint import ViewCheckpoint, ViewNetwork
 
 
 def earlier_splits(recipe: Recipe) -> dict[str, str]:
     """By digest, the splits of the checkpoint to start from. Whoever it trained on must not set a threshold now."""
     if not recipe.start_from:
         return {}
-    source = Checkpoint.read(Path(recipe.start_from))
+    source = ViewCheckpoint.read(Path(recipe.start_from))
     if source.recipe.backbone != recipe.backbone:
         raise UsageError(f"{recipe.start_from}: was trained with --backbone {source.recipe.backbone}; give the same")
     return source.splits
 
 
-def take_weights(network: ViewNetwork, checkpoint: Checkpoint, folder: Path, progress: Progress) -> None:
+def take_weights(network: ViewNetwork, checkpoint: ViewCheckpoint, folder: Path, progress: Progress) -> None:
     """The backbone, and the classifier's rows for the classes that both have."""
-    source = Checkpoint.read(folder)
+    source = ViewCheckpoint.read(folder)
     trained, _ = source.best_network(folder, progress)
     try:
         network.backbone.load_state_dict(trained.backbone.state_dict())

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import torch
 
-from edge_infer.cores import usable_cores
+from edge_infer.data import UNKNOWN
+from edge_infer.data.samples import Sample, in_split, read_samples, spelled_as
 from edge_infer.errors import UsageError
-from edge_infer.labels import UNKNOWN
 from edge_infer.progress import SILENT, Progress
-from edge_infer.samples import Sample, read_samples, spelled_as
-from edge_infer.training import team
-from edge_infer.training.checkpoint import Checkpoint
-from edge_infer.training.depthwise import speed_up_depthwise
-from edge_infer.training.loop import Loop
+from edge_infer.system.cores import usable_cores
+from edge_infer.training import distributed
 from edge_infer.training.recipe import SIMULATED_FRAMES, Recipe
-from edge_infer.training.run import Run, describe_splits
+from edge_infer.training.run import TrainingRun, describe_splits
 from edge_infer.training.splits import assign_splits
+from edge_infer.training.trainer import Trainer
+from edge_infer.training.views.checkpoint import ViewCheckpoint
+from edge_infer.training.views.depthwise import speed_up_depthwise
+from edge_infer.training.views.objective import ViewObjective
 from edge_infer.training.views.simulation.samples import LABELS as SIMULATED_LABELS
 from edge_infer.training.views.simulation.splits import split_hearts
 from edge_infer.training.views.start_from import earlier_splits, take_weights
-from edge_infer.training.views.task import ViewTask
 
 
 def train_views(
@@ -36,7 +36,7 @@ def train_views(
     force: bool = False,
     samples: list[Sample] | None = None,
     progress: Progress = SILENT,
-) -> Checkpoint:
+) -> ViewCheckpoint:
     """Train on a folder for each class or a label table, into the checkpoint folder `out`.
 
     With a folder of `hearts`, each epoch also draws fresh simulated views, and `data` may be None.
@@ -44,7 +44,7 @@ def train_views(
     `workers` is the number of processes that decode and augment. `samples` stand in for those of `data`.
     """
     out, recipe = Path(out), _settle(recipe or Recipe(), data, hearts)
-    run = Run(Checkpoint, out, recipe, force)
+    run = TrainingRun(ViewCheckpoint, out, recipe, force)
     settled = earlier_splits(recipe)
     simulated = split_hearts(Path(hearts), recipe, settled, with_real_files=data is not None) if hearts else []
     if samples is None:
@@ -62,7 +62,7 @@ def train_views(
     network = checkpoint.new_network(pretrained=recipe.pretrained and not (run.resuming or recipe.start_from))
     if recipe.start_from and not run.resuming:
         take_weights(network, checkpoint, Path(recipe.start_from), progress)
-    device = team.device()
+    device = distributed.device()
     frozen = network.backbone.early_layers() if recipe.freeze_early else []
     for layer in frozen:
         layer.requires_grad_(False)
@@ -72,9 +72,9 @@ def train_views(
     if workers is None:  # on a CPU the network needs every core itself
         workers = min(usable_cores() - 1, 12) if device.type == "cuda" else 0
     progress.note(f"Training {recipe.backbone} at {recipe.size_px} px on {device.type}.")
-    task = ViewTask(samples, checkpoint, device, workers, frozen)
+    objective = ViewObjective(samples, checkpoint, device, workers, frozen)
     with _cores_left_by(workers if device.type == "cpu" else 0):
-        Loop(network, out, device).run(task, recipe.epochs, recipe.learning_rate, recipe.seed, progress)
+        Trainer(network, out, device).run(objective, recipe.epochs, recipe.learning_rate, recipe.seed, progress)
     return checkpoint
 
 
@@ -112,11 +112,12 @@ def _known_views(samples: list[Sample], recipe: Recipe, progress: Progress) -> l
     if unknown and not recipe.outlier_exposure:
         progress.note(f"{len(unknown)} files of unknown views take no part in training.")
     views = [label for label in labels if not recipe.is_unknown(label)]
-    if not views or len(views) + (recipe.learns_unknowns or recipe.epochs == 0) < 2:
+    fewest_views = 1 if recipe.learns_unknowns or recipe.epochs == 0 else 2
+    if len(views) < fewest_views:
         raise UsageError(f"the data's views are {views}; training needs at least two")
     if samples and not known:
         raise UsageError("the data has no file of a view; leave out --data to train on the hearts alone")
-    return known + unknown * recipe.outlier_exposure
+    return known + unknown if recipe.outlier_exposure else known
 
 
 def _describe(
@@ -125,9 +126,10 @@ def _describe(
     hearts: str | PathLike[str] | None,
     recipe: Recipe,
     progress: Progress,
-) -> Checkpoint:
+) -> ViewCheckpoint:
     classes = sorted({sample.label for sample in samples} - {UNKNOWN})
-    if missing := ", ".join(sorted(set(classes) - {sample.label for sample in samples if sample.split == "train"})):
+    trained_on = {sample.label for sample in in_split(samples, "train")}
+    if missing := ", ".join(name for name in classes if name not in trained_on):
         raise UsageError(f"{data}: has no training file for {missing}; add some, or name it with --unknown")
     data_at, hearts_at = (None if path is None else str(Path(path).absolute()) for path in (data, hearts))
-    return Checkpoint(recipe, classes, data_at or "", *describe_splits(samples, progress), hearts=hearts_at)
+    return ViewCheckpoint(recipe, classes, data_at or "", *describe_splits(samples, progress), hearts=hearts_at)

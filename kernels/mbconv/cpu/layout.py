@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from edge_infer.kernels.head import check_shape
 from edge_infer.kernels.mbconv.cpu.targets import TARGET
-from edge_infer.kernels.mbconv.description import Backbone, Block, Dense, Spatial
+from edge_infer.kernels.mbconv.description import Block, Dense, EfficientNet, Spatial
 
 LANES, ROWS, PACK = TARGET.lanes, TARGET.rows, TARGET.pack
 OPERAND_LENGTH, WEIGHT_LENGTH = 32_700.0, 64_000.0  # with room for rounding, up to _DEEPEST operands
@@ -92,7 +92,7 @@ class Scratch(NamedTuple):
 class Layout:
     """A backbone, packed for `workers` threads to share each picture."""
 
-    def __init__(self, backbone: Backbone, workers: int, whitening: Whitening | None = None) -> None:
+    def __init__(self, backbone: EfficientNet, workers: int, whitening: Whitening | None = None) -> None:
         self._workers, self._tasks = workers, 0
         self._arenas = {
             "products": _Arena(TARGET.operand),

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from edge_infer.kernels.mbconv.cpu.helpers import Helpers
 from edge_infer.kernels.mbconv.cpu.layout import Layout, Whitening
 from edge_infer.kernels.mbconv.cpu.schedule import entry_point
-from edge_infer.kernels.mbconv.description import Backbone
+from edge_infer.kernels.mbconv.description import EfficientNet
 
 
 class _Workspace:
@@ -43,7 +43,7 @@ class CpuBackbone:
 
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: EfficientNet,
         threads: int,
         whitening: Whitening | None = None,
         on_compile: Callable[[], None] = lambda: None,
@@ -119,5 +119,5 @@ class CpuBackbone:
 
     def _call_helpers(self, space: _Workspace, picture: int) -> None:
         for worker, scratch in enumerate(space.scratches[1:], 1):
-            team = (picture, worker, len(space.scratches))
-            self._helpers.offer(partial(self._run, self._layout.weights, space.maps, scratch, *team))
+            assignment = (picture, worker, len(space.scratches))
+            self._helpers.offer(partial(self._run, self._layout.weights, space.maps, scratch, *assignment))

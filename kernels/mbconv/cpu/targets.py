@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     name: str
     lanes: int  # float32 values in a vector, which is two registers
     rows: int  # vectors of sums that fit in the registers beside their operands
@@ -25,9 +25,9 @@ class Target:
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
 # numba has no float16 arrays, so uint16 holds their bits.
 TARGETS = (
-    Target("avx512", 32, 7, np.int16, np.uint16, _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vnni"}),
-    Target("avx2", 16, 5, np.int16, np.uint16, _AVX2),
-    Target("portable", 8, 7, np.float32, np.float32, frozenset()),
+    CpuTarget("avx512", 32, 7, np.int16, np.uint16, _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vnni"}),
+    CpuTarget("avx2", 16, 5, np.int16, np.uint16, _AVX2),
+    CpuTarget("portable", 8, 7, np.float32, np.float32, frozenset()),
 )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from triton import cdiv, next_power_of_2
 
 from edge_infer.kernels.linear import PADDING, Tile, padded
-from edge_infer.kernels.mbconv.description import Backbone, Block, Dense
+from edge_infer.kernels.mbconv.description import Block, Dense, EfficientNet
 from edge_infer.kernels.mbconv.gpu import filter_kernels, project_kernels, tiles, top_kernels
 from edge_infer.kernels.mbconv.gpu.tiles import FilterTile, GatedTile, PoolTile, Shape
 from edge_infer.kernels.plan import Buffer, Launch, Plan, Target
@@ -27,7 +27,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Step:
+class Stage:
     """A block, or a layer after the last. Steps with one name take the same time."""
 
     name: str
@@ -43,7 +43,7 @@ class Step:
 class Schedule:
     pixels: Buffer  # (batch, 1, size, size) uint8
     features: Buffer  # (batch, width) float32
-    steps: list[Step]
+    steps: list[Stage]
 
     def plan(self, choices: Choices | None = None) -> Plan:
         choices = choices or Choices()
@@ -65,7 +65,7 @@ class _Packed:
 class GpuBackbone:
     """Weights that every batch size shares."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: EfficientNet) -> None:
         self.backbone = backbone
         stem = Dense(backbone.stem.weights.reshape(9, -1), backbone.stem.biases)
         self._blocks = [
@@ -80,29 +80,29 @@ class GpuBackbone:
         backbone, last = self.backbone, self._blocks[-1].shape
         planner = _Planner(backbone, [block.shape for block in self._blocks], batch, target)
         steps = [
-            Step(str(block.shape), planner.options[block.shape], partial(planner.block, block))
+            Stage(str(block.shape), planner.options[block.shape], partial(planner.block, block))
             for block in self._blocks
         ]
         features = pooled = Buffer((batch, backbone.top.outputs))
         options = tiles.pool_tiles(last.after**2, last.outputs, backbone.top.outputs, batch, target)
-        steps.append(Step("pool", (options,), partial(planner.pool, self._top, last, pooled)))
+        steps.append(Stage("pool", (options,), partial(planner.pool, self._top, last, pooled)))
         if self._classifier:
             features = Buffer((batch, backbone.width))
             arguments = (pooled, *self._classifier, features, pooled.shape[1], backbone.width)
             programs = batch * cdiv(backbone.width, 8)
             classify = Launch(top_kernels.classify, programs, arguments, {"OUTPUTS": 8, "DEPTH": 512}, warps=4)
-            steps.append(Step("classify", (), lambda: [classify]))
+            steps.append(Stage("classify", (), lambda: [classify]))
         if self._centre:
             centring = (features, self._centre, backbone.width, backbone.length)
             centre = Launch(top_kernels.centre, batch, centring, {"WIDTH": next_power_of_2(backbone.width)}, warps=4)
-            steps.append(Step("centre", (), lambda: [centre]))
+            steps.append(Stage("centre", (), lambda: [centre]))
         return Schedule(planner.pixels, features, steps)
 
 
 class _Planner:
     """Every block works in the same buffers, which keeps them in the cache. They are large enough for any tile."""
 
-    def __init__(self, backbone: Backbone, shapes: list[Shape], batch: int, target: Target) -> None:
+    def __init__(self, backbone: EfficientNet, shapes: list[Shape], batch: int, target: Target) -> None:
         self._backbone, self._batch, self._target = backbone, batch, target
         self.options = {
             shape: (tiles.filter_tiles(shape, batch, target), tiles.project_tiles(shape, batch, target))

@@ -12,7 +12,7 @@ from edge_infer.kernels.cuda.driver import CudaError, Gpu
 from edge_infer.kernels.cuda.memory import DeviceArray, to_host
 from edge_infer.kernels.cuda.program import Kernels, Program
 from edge_infer.kernels.cuda.streams import Event, Graph, Stream
-from edge_infer.kernels.mbconv.gpu.planner import Choices, Schedule, Step
+from edge_infer.kernels.mbconv.gpu.planner import Choices, Schedule, Stage
 from edge_infer.kernels.plan import Launch, Plan
 
 _REPEATS, _TRIALS = 10, 3
@@ -80,7 +80,7 @@ def _overlap_pays(stopwatch: Stopwatch, schedule: Schedule) -> bool:
     return faster and stopwatch.gives_the_same(Choices(overlap=True))
 
 
-def _tune_step(stopwatch: Stopwatch, step: Step, overlap: bool) -> Sequence[int]:
+def _tune_step(stopwatch: Stopwatch, step: Stage, overlap: bool) -> Sequence[int]:
     """One half at a time. Each is timed with the other, since their launches may overlap."""
     best, best_ms = [0] * len(step.options), math.inf
     for half, options in enumerate(step.options):

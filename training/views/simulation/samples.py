@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_infer.labels import UNKNOWN
-from edge_infer.samples import Sample
+from edge_infer.data import UNKNOWN
+from edge_infer.data.samples import Sample
 from edge_infer.sources import Frame
 from edge_infer.training.views.simulation.hearts import Heart
 from edge_infer.training.views.simulation.simulator import draw_view

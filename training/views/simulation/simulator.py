@@ -3,7 +3,7 @@
 from numpy.random import Generator
 
 from edge_infer.arrays import Picture
-from edge_infer.labels import UNKNOWN
+from edge_infer.data import UNKNOWN
 from edge_infer.training.views.simulation.anatomy import fill_slice
 from edge_infer.training.views.simulation.hearts import Heart
 from edge_infer.training.views.simulation.organs import scan_other_organ

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from edge_infer.data import UNKNOWN
+from edge_infer.data.samples import Sample
 from edge_infer.errors import UsageError
-from edge_infer.labels import UNKNOWN
-from edge_infer.samples import Sample
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.splits import assign_splits
 from edge_infer.training.views.simulation.hearts import read_hearts

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from edge_infer import atomic
-from edge_infer.cores import usable_cores
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
-from edge_infer.read_ahead import map_ahead
+from edge_infer.system import atomic
+from edge_infer.system.cores import usable_cores
+from edge_infer.system.read_ahead import map_ahead
 from edge_infer.training.views.simulation.hearts import read_hearts
 from edge_infer.training.views.simulation.samples import LABELS, simulated_samples
 

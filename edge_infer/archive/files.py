@@ -1,0 +1,135 @@
+"""All that `edge-infer run` does with files: their results, and the rows, overlay and report."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from edge_infer.archive.jobs import Job, Outcome, list_files
+from edge_infer.archive.run import run_archive
+from edge_infer.errors import InputError, refuse_options
+from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
+from edge_infer.outputs.paths import OutputPaths
+from edge_infer.outputs.rows import Row
+from edge_infer.outputs.summary import Summary
+from edge_infer.progress import SILENT, Progress
+from edge_infer.system.text import plural
+from edge_infer.views.drift import Drift
+
+AnyPath: TypeAlias = str | PathLike[str]
+
+
+def run_files(
+    inputs: AnyPath | Iterable[AnyPath],
+    model: AnyPath | None = None,
+    *,
+    backend: str = "auto",
+    threads: int | None = None,
+    crop: Sequence[int] | None = None,
+    only: Iterable[str] | None = None,
+    output: AnyPath | None = None,
+    overlay: AnyPath | None = None,
+    report: AnyPath | None = None,
+    ray_address: str | None = None,
+    restart: bool = False,
+    progress: Progress = SILENT,
+) -> list[Outcome]:
+    """Take files and folders through a model for either task, or the echo starter. The options are `run`'s."""
+    paths = [Path(inputs)] if isinstance(inputs, str | PathLike) else [Path(path) for path in inputs]
+    outputs = OutputPaths(*(None if path is None else Path(path) for path in (output, overlay, report)))
+    job = Job(ModelFolder.open(model), backend, threads, crop, report is not None, only)
+    run = FileRun(job, paths, outputs, ray_address, restart)
+    with closing(run.outcomes()) as outcomes:
+        return list(progress.track(outcomes, "Files", len(run.files)))
+
+
+class FileRun:
+    """Making one lists the files and checks the outputs. Nothing is written before `outcomes`."""
+
+    def __init__(
+        self, job: Job, inputs: list[Path], outputs: OutputPaths, ray_address: str | None = None, restart: bool = False
+    ) -> None:
+        job.task.check_options(overlay=outputs.overlay)
+        if ray_address:
+            refuse_options("a run on a Ray cluster", overlay=outputs.overlay)
+        self.job, self.outputs, self.ray_address = job, outputs, ray_address
+        self._resume = not (restart or outputs.overlay)  # a video cannot be added to
+        self.files, passed_over = list_files(inputs)
+        outputs.check([file.path for file in self.files])
+        self.totals = Totals(job.task.summary, passed_over)
+
+    def outcomes(
+        self,
+        classifier: LoadedModel | None = None,
+        observer: Observer = Observer(),
+        on_row: Callable[[Row], object] | None = None,
+    ) -> Generator[Outcome, None, None]:
+        """`on_row` takes the rows if no file does."""
+        job, outputs = self.job, self.outputs
+        report = job.task.report(outputs.report, job.about, job.model.manifest) if outputs.report else None
+        with ExitStack() as stack:
+            overlay = outputs.open_overlay(stack, job.model.manifest)
+
+            def on_step(step: Any) -> None:
+                if overlay:
+                    overlay.write(step)
+                observer.on_step(step)
+
+            outcomes = run_archive(
+                job,
+                self.files,
+                outputs.rows or on_row,
+                ray_address=self.ray_address,
+                resume=self._resume,
+                classifier=classifier,
+                observer=observer._replace(on_step=on_step),
+            )
+            started = time.perf_counter()
+            for outcome in stack.enter_context(closing(outcomes)):
+                self.totals.add(outcome)
+                if report and outcome.result:
+                    report.add(outcome.result, outcome.pictures)
+                yield outcome
+        self.totals.elapsed_s = time.perf_counter() - started
+        if report:
+            report.write(*self.totals.describe())
+
+
+@dataclass
+class Totals:
+    summary: Summary
+    passed_over: int
+    words: Counter[str] = field(default_factory=Counter)  # of the files that were read whole
+    failures: int = 0
+    decided: int = 0  # frames or films
+    elapsed_s: float = 0.0
+    drift: Drift | None = None
+
+    def add(self, outcome: Outcome) -> None:
+        self.decided += outcome.decided
+        self.drift = outcome.drift or self.drift
+        if outcome.result is None:
+            self.passed_over += 1
+        elif isinstance(outcome.result, InputError) or outcome.failure:
+            self.failures += 1
+        else:
+            self.words[outcome.result.word] += 1
+
+    def describe(self) -> list[str]:
+        counts = [f"{count} {word}" for word, count in self.words.most_common()]
+        if self.failures:
+            counts.append(f"{self.failures} {self.summary.failed}")
+        found = ", ".join(counts) or f"no {self.summary.modality} was found"
+        lines = [f"{plural(self.words.total() + self.failures, 'file')}: {found}."]
+        if self.decided:
+            rate = self.decided / self.elapsed_s
+            lines[0] += f" {plural(self.decided, self.summary.picture)} in {self.elapsed_s:.1f} s, {rate:.0f} a second."
+        if self.drift:
+            lines.append(str(self.drift))
+        if self.passed_over:
+            lines.append(f"Passed over {plural(self.passed_over, 'file')}: hidden, or no {self.summary.modality}.")
+        return lines

@@ -1,0 +1,3 @@
+"""Labelled data: its tables, its files and their patients."""
+
+UNKNOWN = "unknown"  # the label that never becomes a view

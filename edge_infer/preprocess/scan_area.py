@@ -1,0 +1,81 @@
+"""Finds the scan on a scanner's screen, among text, banners, traces and colour bars."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edge_infer.arrays import Picture
+from edge_infer.preprocess.resize import sample
+from edge_infer.sources import Box
+from edge_infer.sources.frame import Grey
+
+_SMALLEST_SCAN = 0.02  # share of the searched area
+_SMALLEST_WALL = 0.2  # share of the largest piece
+_SMALLEST_PIECE = 0.03  # likewise
+_LONGEST_ASPECT = 4.5  # longer pieces are banners and bars
+
+
+@dataclass(frozen=True)
+class ScanArea:
+    """Where the scan is. With no scan in sight, `box` is all that was searched and `outline` is None."""
+
+    box: Box
+    outline: Picture | None  # (points, 2) int32: x and y of the convex outline, in the frame's pixels
+
+    def mask(self, size_px: int) -> Picture:
+        """255 inside the outline and 0 beside it, with the box squashed to (size, size)."""
+        if self.outline is None:
+            return np.full((size_px, size_px), 255, np.uint8)
+        left, top, right, bottom = self.box
+        sixteenths = (self.outline - (left, top)) * (16 * size_px / (right - left), 16 * size_px / (bottom - top))
+        inside = np.zeros((size_px, size_px), np.uint8)
+        return cv2.fillConvexPoly(inside, sixteenths.astype(np.int32), 255, shift=4)
+
+
+def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
+    """Locate the tissue in a grey frame (H, W), looking only inside `region` if one is given."""
+    from edge_infer.kernels.tissue_mask import GRID, tissue_mask  # numba, which X-rays and tables do not need
+
+    searched = region or Box(0, 0, image.shape[1], image.shape[0])
+    window = searched.crop(image)
+    # A grid costs the same for any frame. Averaging would smear lettering into something that looks like tissue.
+    grid = sample(window, GRID)
+    hull = _hull_of_scan(tissue_mask(grid))
+    if hull is None:
+        return ScanArea(searched, None)
+    across, down = window.shape[1] / GRID, window.shape[0] / GRID
+    x, y, width, height = cv2.boundingRect(hull)
+    box = Box(
+        searched.left + math.floor(x * across),
+        searched.top + math.floor(y * down),
+        min(searched.left + math.ceil((x + width) * across), searched.right),
+        min(searched.top + math.ceil((y + height) * down), searched.bottom),
+    )
+    return ScanArea(box, ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32))
+
+
+def _hull_of_scan(mask: Picture) -> Picture | None:
+    """The convex outline (points, 2) of the large pieces and of those in line with them."""
+    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    pieces = []
+    for contour in contours:
+        left, top, width, height = cv2.boundingRect(contour)
+        banner = (top == 0 or top + height == len(mask)) and height < 0.15 * len(mask) and width > 1.5 * height
+        if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
+            pieces.append((cv2.contourArea(contour), left, left + width, contour))
+    if not pieces:
+        return None
+    largest = max(piece[0] for piece in pieces)
+    if largest < _SMALLEST_SCAN * mask.size:
+        return None
+    # Blood is black, so the walls of one heart can come apart. Small pieces count only above or below them.
+    walls = [(left, right) for area, left, right, _ in pieces if area >= _SMALLEST_WALL * largest]
+    start, end = min(left for left, _ in walls), max(right for _, right in walls)
+    kept = [
+        contour
+        for area, left, right, contour in pieces
+        if area >= _SMALLEST_PIECE * largest and start <= (left + right) / 2 <= end
+    ]
+    return cv2.convexHull(np.concatenate(kept)).reshape(-1, 2)

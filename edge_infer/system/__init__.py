@@ -1,0 +1,1 @@
+"""The computer that edge-infer runs on: its files, caches, cores and GPUs."""
