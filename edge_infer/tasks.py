@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edge_infer.errors import refuse_options
 from edge_infer.fitting import FALSE_REJECTION_RATE
@@ -17,13 +17,15 @@ from edge_infer.outputs.summary import Summary, describe_clip, describe_film, de
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import open_video
 from edge_infer.sources.films import read_film
-from edge_infer.views.calibrate import ViewCalibration, calibrate_views, holds_views
 from edge_infer.views.classifier import ViewClassifier
 from edge_infer.views.drift import DriftMonitor
 from edge_infer.views.results import ClipResult, FrameResult
-from edge_infer.xray.calibrate import GateCalibration, calibrate_gate, holds_films
 from edge_infer.xray.classifier import XrayClassifier, check_is_enrolled
 from edge_infer.xray.results import XrayResult
+
+if TYPE_CHECKING:
+    from edge_infer.views.calibrate import ViewCalibration
+    from edge_infer.xray.calibrate import GateCalibration
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,6 @@ class Task:
     read_pictures: Callable[[Path], Iterable[Any]]  # for the classifier's `predict`
     files_per_batch: int  # handed to a Ray worker at once
     drift_monitor: Callable[[ModelFolder[Any]], DriftMonitor | None]
-
-    calibrate: Callable[..., ViewCalibration | GateCalibration]
-    recognises: Callable[[Path], bool]  # a site's files, as plainly meant for this task
 
     parse_result: Callable[..., ClipResult | XrayResult]  # from the fields of its JSON
     columns: Callable[[Manifest], list[str]]
@@ -61,8 +60,6 @@ VIEWS = Task(
     read_pictures=open_video,
     files_per_batch=1,
     drift_monitor=DriftMonitor,
-    calibrate=calibrate_views,
-    recognises=holds_views,
     parse_result=ClipResult.from_json,
     columns=lambda manifest: columns_of(FrameResult),
     summary=Summary("ultrasound", "frame", "unreadable or incomplete", describe_view_model, describe_clip),
@@ -79,8 +76,6 @@ XRAY = Task(
     read_pictures=lambda path: [read_film(path).image],
     files_per_batch=32,  # whole batches, so that each film is in the batch that one process would give it
     drift_monitor=lambda model: None,
-    calibrate=calibrate_gate,
-    recognises=holds_films,
     parse_result=XrayResult,
     columns=lambda manifest: columns_of(XrayResult, manifest.classes),
     summary=Summary("X-ray", "film", "unreadable", describe_xray_model, describe_film),
@@ -100,14 +95,19 @@ def calibrate(
     backend: str = "auto",
     force: bool = False,
     progress: Progress = SILENT,
-) -> ViewCalibration | GateCalibration:
+) -> "ViewCalibration | GateCalibration":
     """Write the model folder `out`: `model`, adapted to a site's `data`. The default is the starter that fits them."""
-    if model is None:
-        task = next((task for task in TASKS.values() if task.recognises(Path(data))), VIEWS)
-    else:
-        task = TASKS[ModelFolder.open(model).manifest.task]
+    # These are not in the table, since importing them would delay every run's first result.
+    from edge_infer.views.calibrate import calibrate_views, holds_views
+    from edge_infer.xray.calibrate import calibrate_gate, holds_films
+
+    calibrators: dict[str, Callable[..., ViewCalibration | GateCalibration]]
+    calibrators = {ViewHead.TASK: calibrate_views, XrayHead.TASK: calibrate_gate}
+    if model is None and not holds_views(Path(data)) and holds_films(Path(data)):
+        model = XrayHead.STARTER
+    task = ModelFolder.open(model).manifest.task
     options: dict[str, Any] = {} if backend == "auto" else {"backend": backend}
-    task.check_options(**options)
-    return task.calibrate(
+    TASKS[task].check_options(**options)
+    return calibrators[task](
         data, out, model, false_rejection_rate=false_rejection_rate, force=force, progress=progress, **options
     )

@@ -37,9 +37,9 @@ def write_stand_in(
         name = f"efficientnet_{backbone}"
         classes = _CLASSES
     else:
-        model = ModelFolder.open_as(ViewHead, like)
-        if model.manifest.precision != "fp32":
-            raise UsageError(f"{like}: is {model.manifest.precision}; only an fp32 model can change its precision")
+        model = ModelFolder.open(like)
+        if (model.manifest.task, model.manifest.precision) != (ViewHead.TASK, "fp32"):
+            raise UsageError(f"{like}: only an fp32 echo model can be converted; export it with --precision instead")
         graph, name, classes = model.backbone, model.manifest.backbone_name, len(model.manifest.classes)
         size_px = model.manifest.preprocessing.size_px
     probes = draw_probes(size_px)

@@ -85,6 +85,8 @@ class Checkpoint(ABC, Generic[AnyRecipe, AnyNetwork]):
 
 def read_command(folder: Path) -> str:
     with _description(folder) as fields:
+        if fields["task"] not in ("views", "fewshot"):
+            raise ModelError(f"{folder}: is from `train {fields['task']}`; upgrade edge-infer to open it")
         return str(fields["task"])
 
 

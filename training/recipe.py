@@ -7,6 +7,8 @@ from edge_infer.data import UNKNOWN
 from edge_infer.errors import UsageError
 
 SIMULATED_FRAMES = 8000
+TEST_EPISODES = 1000
+PREVALENCE = 0.05  # at which a finding's precision is given
 _SHARED_LIMITS = {"size_px": (32, 1024), "epochs": (0, 100_000), "learning_rate": (1e-9, 1), "seed": (0, 2**32 - 1)}
 
 

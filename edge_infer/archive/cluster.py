@@ -1,4 +1,4 @@
-"""Spreads files over a Ray cluster, with one loaded model for each worker. Predictions come back in order."""
+"""Spreads files over a Ray cluster, with one loaded model for each worker. Outcomes come back in order."""
 
 import logging
 import os

@@ -1,5 +1,6 @@
 """The `edge-infer` command. Each command parses, calls the library and prints."""
 
+import gc
 import logging
 import signal
 import sys
@@ -51,6 +52,8 @@ def main() -> None:
     """Exit with 0 if every input was processed, 1 if one was not, and 2 for a wrong call, model or backend."""
     # Leaving by an exception closes the outputs and removes drafts.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # At the default of 700 new objects, collecting garbage during imports takes a twentieth of a start.
+    gc.set_threshold(10_000)
     # These quote the contents of tags, which can identify a patient.
     warnings.filterwarnings("ignore", module="pydicom|PIL")
     notices = logging.getLogger("edge_infer")

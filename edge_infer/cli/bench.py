@@ -55,7 +55,8 @@ def bench(
     if compare:
         from edge_infer.bench import BenchReport, comparison_table
 
-        refuse_options("--compare", model=model, backbone=backbone, backend=backend, batch=batch, json=json)
+        refuse_options("--compare", model=model, backbone=backbone, size=size, precision=precision, backend=backend)
+        refuse_options("--compare", batch=batch, video=video, paced=paced, threads=threads, json=json, torch=torch)
         reports = [BenchReport.read(file) for file in [*compare, *map(Path, more or [])]]
         print_lines(comparison_table(reports))
         _draw(reports, plot)

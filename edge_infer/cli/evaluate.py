@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 
 from edge_infer.cli.options import BackendName, Json
 from edge_infer.cli.terminal import TerminalProgress, print_lines, print_written
-from edge_infer.training.recipe import FewShotRecipe
+from edge_infer.training.recipe import PREVALENCE, TEST_EPISODES, FewShotRecipe
 
 
 def evaluate(
@@ -36,9 +36,9 @@ def evaluate(
     queries: Annotated[
         int | None, Option(help="Query films of each class.", show_default=str(FewShotRecipe.queries))
     ] = None,
-    episodes: Annotated[int | None, Option(help="Episodes to score.", show_default=str(FewShotRecipe.episodes))] = None,
+    episodes: Annotated[int | None, Option(help="Episodes to score.", show_default=str(TEST_EPISODES))] = None,
     prevalence: Annotated[
-        float | None, Option(help="At which an enrolled model's precision is given.", show_default="0.05")
+        float | None, Option(help="At which an enrolled model's precision is given.", show_default=str(PREVALENCE))
     ] = None,
     json: Json = False,
 ) -> None:

@@ -81,7 +81,7 @@ def run(
         (live_options and not live, "--preview, --duration and --stall need --camera or --realtime"),
         (preview_port != PREVIEW_PORT and not preview, "--preview-port needs --preview"),
         ((size or fps or pixel_format) and camera is None, "--size, --fps and --pixel-format need --camera"),
-        (ray and live, "--ray is for files, and goes with neither --camera nor --realtime"),
+        ((ray or restart) and live, "--ray and --restart are for files, and go with neither --camera nor --realtime"),
     ):
         if wrong:
             raise UsageError(cause)

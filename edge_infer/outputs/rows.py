@@ -29,6 +29,8 @@ def as_record(result: Record) -> dict[str, Any]:
     """A result's fields. JSON has no infinity, so a score that is not finite becomes None."""
     if isinstance(result, InputError):
         return {"source": result.source, "error": result.cause}
+    if isinstance(result, XrayResult) and result.error:  # as `predict_batch` gives an unreadable file
+        return {"source": result.source, "error": result.error}
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in vars(result).items()

@@ -15,8 +15,8 @@ from edge_infer.outputs.figures import describe_episodes, describe_findings
 from edge_infer.progress import SILENT, Progress
 from edge_infer.system import atomic
 from edge_infer.training.evaluation.views import ViewEvaluation, evaluate_views
-from edge_infer.training.fewshot.evaluate_model import PREVALENCE, evaluate_model
-from edge_infer.training.recipe import FewShotRecipe
+from edge_infer.training.fewshot.evaluate_model import evaluate_model
+from edge_infer.training.recipe import PREVALENCE, TEST_EPISODES, FewShotRecipe
 
 _NOT_GIVEN: tuple[object, ...] = (None, "auto", [])
 
@@ -47,10 +47,10 @@ def evaluate(
         from edge_infer.training.checkpoint import read_command  # torch
 
         evaluator = _OF_CHECKPOINTS[read_command(folder)]
-    elif data is None:
-        raise UsageError("there is nothing to evaluate; give a checkpoint, or a model and --data")
     else:
         evaluator = _OF_MODELS[ModelFolder.open(folder).manifest.task]
+        if data is None:
+            raise UsageError("there is nothing to evaluate; give a checkpoint, or a model and --data")
     given = {name: value for name, value in options.items() if value is not False and value not in _NOT_GIVEN}
     known = inspect.signature(evaluator).parameters
     if "others" in given and "others" not in known:
@@ -93,7 +93,7 @@ def _episodes(
     ways: int = FewShotRecipe.ways,
     shots: int = FewShotRecipe.shots,
     queries: int = FewShotRecipe.queries,
-    episodes: int = FewShotRecipe.episodes,
+    episodes: int = TEST_EPISODES,
 ) -> XrayEvaluation:
     from edge_infer.training.fewshot import evaluate as episodic  # torch
 

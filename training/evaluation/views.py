@@ -1,5 +1,6 @@
 """Evaluates a model folder as it is deployed, or a checkpoint as it would be, beside the other scorers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from edge_infer.data.labels import read_labels
-from edge_infer.data.samples import Sample, count_patients, identify_scans, spelled_as
+from edge_infer.data.samples import Sample, count_patients, identify_scans, inspect_scans, spelled_as
 from edge_infer.errors import UsageError
 from edge_infer.fitting import FALSE_REJECTION_RATE
 from edge_infer.fitting.threshold import conformal_threshold
@@ -55,7 +56,8 @@ def evaluate_views(
     if data is None:
         raise UsageError("a model needs labelled files to be measured on; give --data")
     folder = ModelFolder.open_as(ViewHead, model)
-    return evaluate_on(folder, _test_samples(Path(data), folder.manifest.classes, progress), backend, progress)
+    samples = _test_samples(Path(data), folder.manifest.classes, identify_scans, progress)
+    return evaluate_on(folder, samples, backend, progress)
 
 
 def evaluate_on(
@@ -89,8 +91,10 @@ def evaluate_checkpoint(
         samples = find_splits(trained, None, progress).test
         if not any(sample.label in trained.classes for sample in samples):
             raise UsageError(f"{folder}: has no test patients; give other patients as --data, or train with --folds")
-    else:
-        samples = data if isinstance(data, list) else _test_samples(Path(data), trained.classes, progress)
+    elif isinstance(data, list):
+        samples = data
+    else:  # decoded now, so that a damaged file stops the job before the long fit
+        samples = _test_samples(Path(data), trained.classes, inspect_scans, progress)
     if seen := [sample for sample in samples if trained.splits.get(sample.digest, "test") != "test"]:
         raise UsageError(
             f"{seen[0].path}: took part in training, as did {len(seen) - 1} more of these files; "
@@ -131,12 +135,14 @@ def fit_scorers(folder: Path, progress: Progress = SILENT) -> tuple["Fitted", di
     return fitted, {name: fit(training) for name, fit in SCORERS.items() if name not in void}
 
 
-def _test_samples(data: Path, classes: list[str], progress: Progress) -> list[Sample]:
+def _test_samples(
+    data: Path, classes: list[str], read: Callable[..., list[Sample]], progress: Progress
+) -> list[Sample]:
     files, known = read_labels(data, progress), {view.casefold() for view in classes}
     if any(file.split == "test" for file in files):
         tests = [f for f in files if f.split == "test" or (f.split is None and f.label.casefold() not in known)]
         progress.note(f"Using {len(tests)} of {len(files)} rows: the test split, and unknown views with no split.")
         files = tests
-    if not (samples := identify_scans(files, progress)):
+    if not (samples := read(files, progress)):
         raise UsageError(f"{data}: lists no ultrasound to measure on")
     return spelled_as(classes, samples)

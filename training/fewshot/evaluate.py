@@ -24,7 +24,7 @@ from edge_infer.training.fewshot.data import note_unchecked, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features
 from edge_infer.training.fewshot.train import train_fewshot
-from edge_infer.training.recipe import FewShotRecipe
+from edge_infer.training.recipe import TEST_EPISODES, FewShotRecipe
 
 _MOST_EPISODES = 100_000
 BASELINES: dict[str, dict[str, Any]] = {
@@ -77,7 +77,7 @@ def evaluate_episodes(
     ways: int = FewShotRecipe.ways,
     shots: int = FewShotRecipe.shots,
     queries: int = FewShotRecipe.queries,
-    episodes: int = FewShotRecipe.episodes,
+    episodes: int = TEST_EPISODES,
     progress: Progress = SILENT,
 ) -> dict[str, Any]:
     """By name, each checkpoint's accuracy and F1 for every test class, and their means. The first gives the splits."""

@@ -16,9 +16,8 @@ from edge_infer.fitting.ranking import auroc
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources.films import tagged_patient
 from edge_infer.training.bootstrap import bootstrap_one, share
+from edge_infer.training.recipe import PREVALENCE
 from edge_infer.xray.classifier import XrayClassifier
-
-PREVALENCE = 0.05
 
 
 def evaluate_model(
