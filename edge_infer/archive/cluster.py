@@ -61,7 +61,8 @@ def spread(
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise BackendError(f"there is no Ray cluster at {address}; start one with `ray start --head`") from error
+            fix = "start one with `ray start --head`, or set RAY_AUTH_MODE=token if it asks for a token"
+            raise BackendError(f"there is no Ray cluster at {address} that answers; {fix}") from error
     workers: list[Any] = []
     try:
         size = job.task.files_per_batch
