@@ -53,7 +53,7 @@ def fit_site(
 ) -> SiteFit:
     """`classes` are the base's, and then any new ones. `unknowns` (N, D) are features of pictures of no view."""
     known, needed = len(base.classes.counts), patients_needed(rate)
-    counts = np.array([site.rows(site.targets == at).patient_count for at in range(len(classes))])
+    counts = np.array([len(np.unique(site.patients[site.targets == at])) for at in range(len(classes))])
     if lonely := [name for name, count in zip(classes[known:], counts[known:], strict=True) if count < 2]:
         raise UsageError(
             f"the new view {lonely[0]!r} has one patient, and takes at least 2; add some, or check its spelling "
@@ -68,7 +68,7 @@ def fit_site(
 
     # A new view's scores run higher, and would loosen the threshold of any view that they were pooled with.
     rare = np.flatnonzero(counts[:known] < needed)
-    pooled = site.rows(np.isin(site.targets, rare)).patient_count >= needed
+    pooled = len(np.unique(site.patients[np.isin(site.targets, rare)])) >= needed
     rejected_by_base = rule.decide(base.distances(site.values), classes) == REJECTED
     views = {}
     for at, (name, count) in enumerate(zip(classes, counts.tolist(), strict=True)):

@@ -21,7 +21,7 @@ from edge_infer.fitting.threshold import rejected_share
 from edge_infer.model_folder import Manifest, ViewHead
 from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
-from edge_infer.scorers import DecisionRule
+from edge_infer.scorers import REJECTED, DecisionRule
 from edge_infer.system.text import plural
 
 MOST_FILES = 5_000
@@ -110,8 +110,10 @@ def calibrate_views(
     _note_raised_thresholds(fitted, [samples[at] for at in site.files], old_rule, progress)
 
     before = old_rule.decide(old_distances, known)
-    after = fitted.rule.decide(fitted.scorer.distances(frames.values), classes)
+    after = np.full_like(before, REJECTED)
     after[used] = fitted.rule.decide(fitted.distances, classes)
+    if unknown.any():
+        after[unknown] = fitted.rule.decide(fitted.scorer.distances(frames.values[unknown]), classes)
 
     def rejected(decisions: Integers, rows: Flags) -> float:
         return rejected_share(decisions[rows], frames.patients[rows])
