@@ -130,7 +130,7 @@ def main() -> int:
         parser.error(f"no part or case is named like {' or '.join(options.only)}; the parts are {', '.join(PARTS)}")
     with tempfile.TemporaryDirectory() as scratch:
         stage(folder := Path(scratch))
-        script = "import json, edge_infer.machine as m; print(json.dumps(m.describe_machine()))"
+        script = "import json, edge_infer.system.machine as m; print(json.dumps(m.describe_machine()))"
         output, error = run(["-c", script], folder, time.time() + 60)
         if error or not (machine := json.loads(output))["gpus"]:
             print(f"error: no GPU can be used: {error or machine.get('no_gpu_because')}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -151,4 +152,5 @@ def test_with_no_gpu_nothing_is_written(tmp_path):
     command = [sys.executable, "-m", "benchmarks.gpu", "--out", tmp_path]
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, cwd=ROOT, env=hidden, capture_output=True, text=True, check=False)
-    assert (done.returncode, "no GPU can be used" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert re.search("no GPU can be used: (there is no NVIDIA driver|cuInit failed)", done.stderr)
