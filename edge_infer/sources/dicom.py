@@ -13,14 +13,13 @@ from pydicom.pixels.utils import iter_pixels
 from edge_infer.arrays import Picture
 from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.sources.clip import ASSUMED_FPS, Clip
-from edge_infer.sources.frame import Box, Frame
+from edge_infer.sources.dicom_regions import scan_regions
+from edge_infer.sources.frame import Frame
 from edge_infer.sources.in_memory import to_grey
 from edge_infer.sources.levels import to_8_bits
 
 # Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.
 UNSTATED_MODALITIES = {"OT", "SC", ""}
-_REGION_2D = 1
-_REGION_TISSUE = 1
 # Where GDCM is installed pydicom would choose it, and it can abort the process on a damaged file.
 _PLUGINS = {
     **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, *uid.JPEG2000TransferSyntaxes), "pillow"),
@@ -53,7 +52,7 @@ class DicomClip(Clip):
             raise OtherModalityError(self.path, f"is DICOM of modality {modality[:16]!r}, not ultrasound")
 
     def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
-        region = _tissue_region(self._header)
+        region, other_regions = scan_regions(self._header)
         steps_s = np.array(self._steps_ms or [1000 / ASSUMED_FPS]) / 1000
         times_s = np.concatenate([[0], steps_s.cumsum()])
         count = 0
@@ -61,7 +60,7 @@ class DicomClip(Clip):
             listed = min(index, len(steps_s))  # past the listed steps, the last one repeats
             time_s = float(times_s[listed] + (index - listed) * steps_s[-1])
             count += 1
-            yield Frame(self._grey(pixels), index, round(time_s, 6), region)
+            yield Frame(self._grey(pixels), index, round(time_s, 6), region, other_regions)
         if count < (len(indices) if indices else self._count):
             raise InputError(self.path, f"is cut short: it holds {count} of {self._count} frames")
 
@@ -130,21 +129,3 @@ def _numbers(header: pydicom.Dataset, keyword: str) -> list[float]:
     except (KeyError, TypeError, ValueError):
         return []
     return values.tolist() if np.isfinite(values).all() and (values >= 0).all() else []
-
-
-def _tissue_region(header: pydicom.Dataset) -> Box | None:
-    """The largest tagged region of 2-D tissue, clamped to the picture."""
-    best, best_area = None, 0
-    for region in header.get("SequenceOfUltrasoundRegions") or []:
-        if (region.get("RegionSpatialFormat"), region.get("RegionDataType")) != (_REGION_2D, _REGION_TISSUE):
-            continue
-        corners = [region.get(f"RegionLocation{name}") for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
-        if None in corners:
-            continue
-        left, top, right, bottom = corners
-        box = Box(max(left, 0), max(top, 0), min(right + 1, header.Columns), min(bottom + 1, header.Rows))
-        area = max(box.right - box.left, 0) * max(box.bottom - box.top, 0)
-        # A region that lies mostly outside was tagged before the picture was scaled down.
-        if area > max(best_area, (right - left) * (bottom - top) / 2):
-            best, best_area = box, area
-    return best

@@ -31,6 +31,14 @@ class Box(NamedTuple):
         x, y, width, height = map(int, crop)
         return Box(x, y, x + width, y + height)
 
+    @property
+    def area(self) -> int:
+        return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
+
+    def overlap(self, other: "Box") -> int:
+        """The area that lies in both."""
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:])).area
+
     def crop(self, image: Cropped) -> Cropped:
         return cast(Cropped, image[self.top : self.bottom, self.left : self.right])
 
@@ -43,6 +51,7 @@ class Frame:
     index: int
     time_s: float
     region: Box | None = None  # where the file says that the scan is
+    other_regions: tuple[Box, ...] = ()  # where it says that further scans are, as on a biplane screen
 
     def __post_init__(self) -> None:
         if (box := self.region) is not None:
@@ -60,4 +69,4 @@ def cropped(frame: Frame, crop: Box | None, source: str | Path) -> Frame:
     if crop.right > width or crop.bottom > height:
         reach = f"{crop.right} x {crop.bottom}"
         raise InputError(source, f"has frames of {width} x {height}, and the crop reaches to {reach}")
-    return replace(frame, region=crop)
+    return replace(frame, region=crop, other_regions=())
