@@ -14,6 +14,7 @@ _REASONS = {
     "unsure": "a known view, either {} or {}",
     "not_wanted": "it is {}, which --only leaves out",
     "blank": "blank",
+    "several_scans": "several scans on one screen, of which --crop picks one",
     "not_a_chest_xray": "unlike a frontal chest X-ray",
     "other_modality": "its header names another modality",
     "negative": "a negative, or not upright",
