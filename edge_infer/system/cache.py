@@ -37,8 +37,7 @@ def fetch(folder: Path, key: str, suffix: str) -> bytes | None:
 def store(folder: Path, key: str, suffix: str, content: bytes) -> Path:
     """Write a file, in place of any other with its key."""
     path = folder / f"{key}.{short_hash(content)}{suffix}"
-    folder.mkdir(parents=True, exist_ok=True)
-    atomic.write_file(path, content)
+    atomic.write_file(path, content, timeout_s=60)  # processes that start together make the same file, and take turns
     for other in stored(folder, key, suffix):
         if other != path:
             other.unlink(missing_ok=True)
