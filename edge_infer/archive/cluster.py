@@ -52,8 +52,10 @@ class _Worker:
 def spread(
     job: Job, files: list[InputFile], address: str, on_row: Callable[[Row], object]
 ) -> Generator[Outcome, None, None]:
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address  # as Ray would
     if address == "local":  # Ray would start a cluster, whose head looks for cloud metadata on the network
-        raise UsageError("give the address of a cluster that is running, or auto")
+        raise UsageError("--ray or RAY_ADDRESS is 'local'; give the address of a cluster that is running, or auto")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
@@ -61,7 +63,7 @@ def spread(
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            fix = "start one with `ray start --head`, or set RAY_AUTH_MODE=token if it asks for a token"
+            fix = "start one as docs/archives.md shows, or set RAY_AUTH_MODE=token if it asks for a token"
             raise BackendError(f"there is no Ray cluster at {address} that answers; {fix}") from error
     workers: list[Any] = []
     try:

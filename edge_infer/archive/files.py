@@ -1,5 +1,6 @@
 """All that `edge-infer run` does with files: their results, and the rows, overlay and report."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -9,7 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from edge_infer.archive.jobs import Job, Outcome, list_files
+from edge_infer.archive.earlier import EarlierResults, report_sources
+from edge_infer.archive.jobs import Job, Outcome, is_readable, list_files
 from edge_infer.archive.run import run_archive
 from edge_infer.errors import InputError, refuse_options
 from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
@@ -17,10 +19,12 @@ from edge_infer.outputs.paths import OutputPaths
 from edge_infer.outputs.rows import Row
 from edge_infer.outputs.summary import Summary
 from edge_infer.progress import SILENT, Progress
+from edge_infer.system import atomic
 from edge_infer.system.text import plural
 from edge_infer.views.drift import Drift
 
 AnyPath: TypeAlias = str | PathLike[str]
+_log = logging.getLogger(__name__)
 
 
 def run_files(
@@ -57,10 +61,12 @@ class FileRun:
         if ray_address:
             refuse_options("a run on a Ray cluster", overlay=outputs.overlay)
         self.job, self.outputs, self.ray_address = job, outputs, ray_address
-        self._resume = not (restart or outputs.overlay)  # a video cannot be added to
         self.files, passed_over = list_files(inputs)
+        self._inputs = inputs
+        self._resume = not (restart and any(is_readable(file.path) for file in self.files))
         outputs.check([file.path for file in self.files])
         self.totals = Totals(job.task.summary, passed_over)
+        self.written: list[Path] = []  # the outputs that hold this run's results, once it has ended
 
     def outcomes(
         self,
@@ -70,9 +76,14 @@ class FileRun:
     ) -> Generator[Outcome, None, None]:
         """`on_row` takes the rows if no file does."""
         job, outputs = self.job, self.outputs
-        report = job.task.report(outputs.report, job.about, job.model.manifest) if outputs.report else None
         with ExitStack() as stack:
-            overlay = outputs.open_overlay(stack, job.model.manifest)
+            if outputs.report:
+                report = job.task.report(outputs.report, job.about, job.model.manifest)
+                stack.enter_context(atomic.claim(outputs.report))
+                reported = EarlierResults(outputs.report, report_sources(outputs.report) if self._resume else ())
+                reported.check_present(self._inputs, self.files)
+            if overlay := outputs.open_overlay(stack, job.model.manifest):
+                overlay.replaces_earlier = False  # until the run has ended
 
             def on_step(step: Any) -> None:
                 if overlay:
@@ -87,16 +98,32 @@ class FileRun:
                 resume=self._resume,
                 classifier=classifier,
                 observer=observer._replace(on_step=on_step),
+                replay=overlay is not None,  # a video cannot be added to
+                inputs=self._inputs,
             )
             started = time.perf_counter()
             for outcome in stack.enter_context(closing(outcomes)):
                 self.totals.add(outcome)
-                if report and outcome.result:
+                if outputs.report and outcome.result:
                     report.add(outcome.result, outcome.pictures)
+                    reported.add(outcome)
                 yield outcome
-        self.totals.elapsed_s = time.perf_counter() - started
-        if report:
-            report.write(*self.totals.describe())
+            self.totals.elapsed_s = time.perf_counter() - started
+            if outputs.rows and self.totals.scored:
+                self.written.append(outputs.rows)
+            if outputs.report and reported.may_be_replaced():
+                report.write(*self.totals.describe())
+                self.written.append(outputs.report)
+            if overlay and outputs.overlay and self._may_replace_overlay(outputs.overlay):
+                overlay.replaces_earlier = True
+                self.written.append(outputs.overlay)
+
+    def _may_replace_overlay(self, path: Path) -> bool:
+        """A video names no files, so an earlier one may show any that was out of this run's reach."""
+        if self._resume and self.totals.out_of_reach and path.is_file():
+            _log.info("%s is left as it was, since some inputs are out of reach; replace it with --restart.", path)
+            return False
+        return self.totals.decided > 0
 
 
 @dataclass
@@ -105,17 +132,21 @@ class Totals:
     passed_over: int
     words: Counter[str] = field(default_factory=Counter)  # of the files that were read whole
     failures: int = 0
+    scored: int = 0  # files with a result, whole or not
+    out_of_reach: int = 0  # failures that are no readable file
     decided: int = 0  # frames or films
     elapsed_s: float = 0.0
     drift: Drift | None = None
 
     def add(self, outcome: Outcome) -> None:
         self.decided += outcome.decided
+        self.scored += outcome.scored
         self.drift = outcome.drift or self.drift
         if outcome.result is None:
             self.passed_over += 1
         elif isinstance(outcome.result, InputError) or outcome.failure:
             self.failures += 1
+            self.out_of_reach += not is_readable(outcome.path)
         else:
             self.words[outcome.result.word] += 1
 

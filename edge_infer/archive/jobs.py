@@ -1,5 +1,6 @@
 """What is done to each file, described so that another machine can do it."""
 
+import os
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -25,10 +26,18 @@ class Outcome:
     decided: int = 0  # frames or films, in this run
     resumed: bool = False  # from an earlier run
     drift: Drift | None = None  # of the scores up to this file
+    missing: bool = False  # an earlier run finished the file, and it is not there now
+
+    @property
+    def scored(self) -> bool:
+        """Whether there is a result, be it of a part of the file."""
+        return not (self.result is None or isinstance(self.result, InputError))
 
     @property
     def failure(self) -> InputError | None:
         """Why the file is unreadable or incomplete, if it is."""
+        if self.missing:
+            return InputError(self.path, "is not there now; its rows from the stopped run are kept")
         if self.result is None or isinstance(self.result, InputError):
             return self.result
         return InputError(self.path, self.result.error) if self.result.error else None
@@ -39,6 +48,10 @@ def list_files(inputs: list[Path]) -> tuple[list[InputFile], int]:
     paths, passed_over = expand_folders(inputs)
     named = set(inputs)
     return [InputFile(path, path in named, number) for number, path in enumerate(dict.fromkeys(paths))], passed_over
+
+
+def is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (Path.is_file can raise)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def run_batch(run: FileRun, json: bool, print_rows: bool, captions: Mapping[Path
             printer.show(outcome)
     for line in run.totals.describe():
         print_note(line)
-    print_written(run.outputs.overlay if run.totals.decided else None, run.outputs.rows, run.outputs.report)
+    print_written(*run.written)
     return 0 if run.totals.words and not run.totals.failures else 1
 
 

@@ -1,5 +1,6 @@
 """A video of the scan with its label."""
 
+from contextlib import ExitStack
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -11,23 +12,34 @@ import numpy as np
 from edge_infer.arrays import Picture
 from edge_infer.errors import UsageError
 from edge_infer.outputs.picture import HEIGHT, WIDTH, Painter
+from edge_infer.system import atomic
 from edge_infer.views.results import FrameResult
 from edge_infer.views.steps import LiveStep, Step
 
 _TICK = Fraction(1, 90_000)
 _STILL_S = 1.5
+_FORMATS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
 
 
 class OverlayWriter:
-    """Encodes steps from `ViewClassifier.classify` as H.264. Clips follow each other, and stills are held."""
+    """Encodes steps from `ViewClassifier.classify` as H.264. Clips follow each other, and stills are held.
+
+    An earlier video stays until `close`, and for good if there was no frame. Another writer is refused until then.
+    """
 
     def __init__(self, path: str | PathLike[str], *, floor: float = 0.0) -> None:
-        path = Path(path)
+        self._path = path = Path(path)
         self.check_name(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._stack = ExitStack()
+        self._stack.enter_context(atomic.claim(path))
+        self._draft = atomic.draft_of(path)
+        self._stack.callback(self._draft.unlink, missing_ok=True)
+        self.replaces_earlier = True  # a run that stops short sets it false
+        kind = _FORMATS[path.suffix.lower()]
+        # Matroska plays up to wherever a kill cuts it, so with nothing to lose it needs no draft. Nor does a pipe.
+        in_place = not path.is_file() and (kind == "matroska" or path.exists())
+        self._container = av.open(f"file:{path if in_place else self._draft}", "w", kind)
         self._floor = floor
-        self._container = av.open(f"file:{path}", "w")
-        # The file is not touched until the first frame, so a run with none leaves an earlier overlay.
         # No B-frames: with uneven frame times, they make some players misjudge the length.
         self._stream = self._container.add_stream("libx264", 30, {"preset": "superfast", "crf": "21", "bf": "0"})
         codec = self._stream.codec_context
@@ -40,7 +52,7 @@ class OverlayWriter:
 
     @staticmethod
     def check_name(path: Path) -> None:
-        if path.suffix.lower() not in (".mp4", ".mkv", ".mov"):
+        if path.suffix.lower() not in _FORMATS:
             raise UsageError(f"{path}: the overlay must end in .mp4, .mkv or .mov")
 
     def write(self, step: Step | LiveStep) -> None:
@@ -51,10 +63,13 @@ class OverlayWriter:
         self._last = step.result, canvas
 
     def close(self) -> None:
-        with self._container:
-            if self._pts >= 0:
-                self._end_clip()
-                self._container.mux(self._stream.encode(None))
+        with self._stack:
+            with self._container:
+                if self._pts >= 0:
+                    self._end_clip()
+                    self._container.mux(self._stream.encode(None))
+            if self._draft.exists() and (self.replaces_earlier or not self._path.exists()):
+                atomic.publish(self._draft, self._path)
 
     def _end_clip(self) -> None:
         if self._last:

@@ -1,9 +1,10 @@
 """Builds a self-contained HTML page. Text is escaped here, and the page may load nothing."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from html import escape
+from html import escape, unescape
 
 import cv2
 
@@ -69,6 +70,15 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     """The first row is the header."""
     body = "".join(_row("td", cells) for cells in rows[1:])
     return f"<table><thead>{_row('th', rows[0])}</thead><tbody>{body}</tbody></table>"
+
+
+def table_texts(html: str) -> list[list[str]]:
+    """For each row below the header of a `table` in a page, the text of the cells that have any."""
+    rows = []
+    for row in re.findall("<tr>(<td>.*?)</tr>", html, re.DOTALL):
+        cells = (unescape(re.sub("<[^>]*>", "", cell)) for cell in row.split("</td>"))
+        rows.append([cell for cell in cells if cell])
+    return rows
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

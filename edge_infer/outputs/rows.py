@@ -4,19 +4,23 @@ import csv
 import io
 import json
 import math
+import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from edge_infer.errors import InputError, UsageError
+from edge_infer.system import atomic
 from edge_infer.views.results import ClipResult, FrameResult
 from edge_infer.xray.results import XrayResult
 
 Row: TypeAlias = FrameResult | XrayResult | InputError
 Record: TypeAlias = Row | ClipResult
+_FORMULA = re.compile(r"\s*[=+@-]")  # a spreadsheet runs a cell that starts so
 
 
 def columns_of(row_type: type, classes: Sequence[str] = ()) -> list[str]:
@@ -42,24 +46,53 @@ def json_line(result: Record) -> str:
     return json.dumps(as_record(result), allow_nan=False, default=vars) + "\n"
 
 
+def heading_of(path: Path, columns: Sequence[str]) -> bytes:
+    """What comes before the first row."""
+    return _csv_line(columns).encode() if RowWriter.check_name(path) == ".csv" else b""
+
+
+def scored_sources(path: Path) -> Iterator[str]:
+    """The source of each row in a file, but for errors. What is no row of ours counts as a result of the source ""."""
+    if not path.is_file():
+        return
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        try:
+            if RowWriter.check_name(path) == ".csv":
+                reader = csv.DictReader(file)
+                if "source" not in (reader.fieldnames or ["source"]):
+                    yield ""
+                yield from (_csv_text(row.get("source") or "") for row in reader if not row.get("error"))
+            else:
+                yield from (str(row.get("source") or "") for row in map(json.loads, file) if not row.get("error"))
+        except (ValueError, AttributeError, csv.Error):
+            yield ""
+
+
 class RowWriter:
     """Writes a .jsonl or .csv file with a row for each frame or film.
 
-    A row reaches the file at once and whole, so a kill or a full disk loses no finished row.
+    A row reaches the file at once and whole, so a kill or a full disk loses no finished row. Earlier results in
+    the file stay until there is a new one, and another writer is refused until `close`.
     """
 
-    def __init__(self, path: str | PathLike[str], *, columns: Sequence[str] = (), kept_bytes: int = 0) -> None:
-        """`columns` default to a frame's. The file is emptied, but for its first `kept_bytes`."""
+    def __init__(
+        self, path: str | PathLike[str], *, columns: Sequence[str] = (), kept_bytes: int | None = None
+    ) -> None:
+        """`columns` default to a frame's. A caller who has claimed the file can have it cut to `kept_bytes` at once."""
         self._columns = list(columns or columns_of(FrameResult))
         self._path = Path(path)
         self._is_csv = self.check_name(self._path) == ".csv"
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self._path.open("ab" if kept_bytes else "wb", buffering=0)
-        self.size_bytes = self._file.truncate(kept_bytes) if kept_bytes else 0
-        self._checksum = 0
-        if self._is_csv and not kept_bytes:
-            self._append(_csv_line(self._columns))
-        self._marked_bytes, self._checksum = self.size_bytes, 0
+        self._waiting: list[Row] | None = None  # rows that are no reason to give up earlier results
+        self.size_bytes = self._marked_bytes = self._checksum = 0
+        with ExitStack() as stack:
+            if kept_bytes is None:
+                stack.enter_context(atomic.claim(self._path))
+            self._file = stack.enter_context(self._path.open("ab", buffering=0))
+            if kept_bytes is None and next(scored_sources(self._path), None) is not None:
+                self._waiting = []
+            else:
+                self._start(kept_bytes or 0)
+            self._stack = stack.pop_all()
 
     @staticmethod
     def check_name(path: Path) -> str:
@@ -68,12 +101,14 @@ class RowWriter:
         return suffix
 
     def write(self, result: Row) -> None:
-        if self._is_csv:
-            record = as_record(result)
-            record |= {f"probability:{name}": share for name, share in record.get("probabilities", {}).items()}
-            self._append(_csv_line([record.get(column) for column in self._columns]))
-        else:
-            self._append(json_line(result))
+        if self._waiting is None:
+            self._append(self._line(result))
+            return
+        self._waiting.append(result)
+        if not isinstance(result, InputError) and result.reason != "no_signal":
+            self._start(0)
+            rows, self._waiting = self._waiting, None
+            self._append("".join(map(self._line, rows)))
 
     def mark(self) -> tuple[int, int, int]:
         """Where the rows since the last mark start and end, and their CRC-32."""
@@ -82,7 +117,22 @@ class RowWriter:
         return span
 
     def close(self) -> None:
-        self._file.close()
+        self._stack.close()
+
+    def _start(self, kept_bytes: int) -> None:
+        self.size_bytes = kept_bytes
+        if self._path.is_file():
+            self._file.truncate(kept_bytes)
+        if self._is_csv and not kept_bytes:
+            self._append(_csv_line(self._columns))
+        self._marked_bytes, self._checksum = self.size_bytes, 0
+
+    def _line(self, result: Row) -> str:
+        if not self._is_csv:
+            return json_line(result)
+        record = as_record(result)
+        record |= {f"probability:{name}": share for name, share in record.get("probabilities", {}).items()}
+        return _csv_line([record.get(column) for column in self._columns])
 
     def _append(self, line: str) -> None:
         content = left = line.encode(errors="backslashreplace")
@@ -97,7 +147,7 @@ class RowWriter:
         self._checksum = zlib.crc32(content, self._checksum)
 
 
-def _csv_line(cells: list[Any]) -> str:
+def _csv_line(cells: Sequence[Any]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(map(_csv_cell, cells))
     return line.getvalue()
@@ -106,7 +156,10 @@ def _csv_line(cells: list[Any]) -> str:
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, bool):
         return "true" if value else "false"
-    # A spreadsheet runs a cell that starts like a formula.
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+    if isinstance(value, str) and _FORMULA.match(value):
         return f"'{value}"
     return value
+
+
+def _csv_text(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell, 1) else cell

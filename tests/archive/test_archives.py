@@ -1,7 +1,5 @@
 """Runs that are killed and go on, runs on a Ray cluster, and runs that touch no network."""
 
-import csv
-import json
 import os
 import re
 import shutil
@@ -20,6 +18,7 @@ from edge_infer.archive import Job, list_files, run_archive
 from edge_infer.errors import UsageError
 from edge_infer.model_folder import ModelFolder
 from tests.support.films import write_films
+from tests.support.kills import rows_of
 from tests.support.scans import cli, command, cut, dicom, save, scan, scans, without, write_video
 
 
@@ -34,12 +33,6 @@ def archive(tmp_path_factory):
     (root / "study 0" / "empty.mp4").touch()
     save(dicom(scan(), Modality="CT"), root / "study 1" / "ct.dcm")
     return root
-
-
-def rows_of(path):
-    with path.open(newline="") as file:
-        rows = csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file)
-        return [{name: value for name, value in row.items() if name != "latency_ms"} for row in rows]
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +79,7 @@ def stop_after(count, job, root, output):
 @given(st.integers(1, 10), st.floats(0, 1), st.floats(0, 1))
 def test_any_cut_of_the_output_or_the_journal(archive, model_path, unbroken, tmp_path, files, rows, notes):
     job, output = Job(ModelFolder.open(model_path)), tmp_path / "rows.csv"
+    output.unlink(missing_ok=True)  # the last example's, beside which new rows would gather
     stop_after(files, job, archive, output)
     cut(output, rows), cut(tmp_path / ".rows.csv.resume", notes)
     assert len(stop_after(None, job, archive, output)) == 11
@@ -155,6 +149,14 @@ def test_two_ray_workers_score_films_as_one_process(xray_path, cluster, tmp_path
     write_films(tmp_path / "films", "fluid", range(40))
     line = ["run", "--images", "films", "--model", xray_path, "--json"]
     assert cli(*line, "--ray", cluster, cwd=tmp_path).stdout == cli(*line, cwd=tmp_path).stdout
+
+
+def test_ray_is_never_made_to_start_a_head(archive, model_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)  # so that none can start if the guard fails
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    for address in ("local", "auto"):
+        with pytest.raises(UsageError, match="a cluster that is running"):
+            next(run_archive(Job(ModelFolder.open(model_path)), list_files([archive])[0], ray_address=address))
 
 
 def test_with_no_ray_the_extra_is_named(archive):
