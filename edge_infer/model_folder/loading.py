@@ -1,10 +1,13 @@
 """What both classifiers have in common."""
 
+import ctypes
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
-from edge_infer.backends import Backend
+from edge_infer.backends import GPU_BACKENDS, Backend
 from edge_infer.errors import UsageError
 from edge_infer.model_folder.manifest import Manifest
 from edge_infer.sources import Clip, InputFile
@@ -29,6 +32,8 @@ class LoadedModel(ABC):
         self.backend = backend.name
         self.passed_over = dict(backend.passed_over)
         self._engine: Backend | None = backend
+        self._why_closed = "the model is closed; load it again"
+        _loaded.add(self)
 
     def __enter__(self: Loaded) -> Loaded:
         return self
@@ -51,5 +56,24 @@ class LoadedModel(ABC):
     @property
     def engine(self) -> Backend:
         if self._engine is None:
-            raise UsageError("the model is closed; load it again")
+            raise UsageError(self._why_closed)
         return self._engine
+
+    def _after_fork(self) -> None:
+        if self._engine is None:
+            return
+        # Never freed, not even at exit: ONNX Runtime would wait for ever for threads that only the parent has.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
+        if self.backend in GPU_BACKENDS:
+            self._engine = None
+            self._why_closed = "a forked process cannot use its parent's GPU; spawn it, or fork before loading a model"
+
+
+def _tell_models_of_fork() -> None:
+    for model in _loaded:
+        model._after_fork()
+
+
+_loaded = WeakSet[LoadedModel]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tell_models_of_fork)

@@ -7,17 +7,20 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from edge_infer.errors import InputError, UsageError
 from edge_infer.sources import Clip, Frame
 from edge_infer.sources.feed import Feed
 from edge_infer.sources.frame import Box, cropped
+from edge_infer.sources.lateness import Lateness
 
 if TYPE_CHECKING:
+    from av import VideoFrame, VideoStream
     from av.container import InputContainer
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp", "http", "https")
@@ -32,6 +35,10 @@ _STREAM_OPTIONS = {
     "fpsprobesize": "0",
     "overrun_nonfatal": "1",
 }
+# These do not say how long a frame is, so FFmpeg gives it out only when this many more have begun.
+_FRAMES_HELD = {"mpegts": 2, "mpeg": 2, "h264": 1, "hevc": 1, "mjpeg": 1, "jpeg_pipe": 1}
+# These have no time stamps, so FFmpeg makes some up.
+_UNSTAMPED = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc", "yuv4mpegpipe")
 _OPEN_TIMEOUT_S, _READ_TIMEOUT_S = 5.0, 2.0
 _RETRY_S = 0.25
 _log = logging.getLogger(__name__)
@@ -56,9 +63,10 @@ class Realtime(LiveSource):
         with closing(self._clip.frames()) as frames:
             for frame in frames:
                 started_s = started_s or time.monotonic()
-                if stop.wait(started_s + frame.time_s - time.monotonic()):
+                due_s = started_s + frame.time_s
+                if stop.wait(due_s - time.monotonic()):
                     return
-                feed.put(frame)
+                feed.put(frame, late_s=max(time.monotonic() - due_s, 0.0))
 
 
 class Camera(LiveSource):
@@ -106,18 +114,21 @@ class Camera(LiveSource):
         from edge_infer.sources.video import GreyConverter, ready_decoder
 
         count, started_s, lost = 0, 0.0, False
+        lateness = Lateness(time.monotonic())
         while not stop.is_set():
             cause = "the stream ended"
             try:
                 with self._open() as container:
                     stream, converter = ready_decoder(container, self.name), GreyConverter()
-                    for picture in self._pictures(container, stream, stop):
+                    for picture in _pictures(container, stream, lateness, stop):
                         arrived_s, grey = time.monotonic(), converter.convert(picture)
                         started_s = started_s or arrived_s
                         if picture.interlaced_frame:  # two moments in one picture, so one field is doubled
                             grey = grey[::2].repeat(2, axis=0)[: len(grey)]
                         frame = Frame(grey, count, round(arrived_s - started_s, 6))
-                        feed.put(cropped(frame, self._crop, self.name), arrived_s)
+                        feed.put(
+                            cropped(frame, self._crop, self.name), arrived_s, arrived_s - cast(float, picture.opaque)
+                        )
                         if lost:
                             _log.info("%s: is back.", self.name)
                         count, lost = count + 1, False
@@ -148,15 +159,28 @@ class Camera(LiveSource):
         )
         return container
 
-    @staticmethod
-    def _pictures(container: "InputContainer", stream: Any, stop: threading.Event) -> Any:
-        """A live stream gets over its damage, so a spoilt picture is only skipped."""
-        import av
 
-        for packet in container.demux(stream):
-            if stop.is_set():
-                return
-            try:
-                yield from (picture for picture in packet.decode() if not (picture.is_corrupt or packet.is_corrupt))
-            except av.InvalidDataError:
-                continue
+def _pictures(
+    container: "InputContainer", stream: "VideoStream", lateness: Lateness, stop: threading.Event
+) -> Iterator["VideoFrame"]:
+    """Each picture's `opaque` is when it was due here, by time.monotonic, however long it was then held up.
+
+    A live stream gets over its damage, so a spoilt picture is only skipped.
+    """
+    import av
+
+    stream.codec_context.copy_opaque = True  # a decoder holds pictures back too, and reorders them
+    kind, busy_s = container.format.name, 0.0
+    held = _FRAMES_HELD.get(kind, 0)
+    read_at_s = deque([time.monotonic()], maxlen=held + 1)
+    for packet in container.demux(stream):
+        if stop.is_set():
+            return
+        if not packet.size:  # it would flush the decoder, whose last pictures are of no use once the stream has ended
+            continue
+        read_at_s.append(time.monotonic())
+        stamp_s = math.nan if packet.dts is None or kind in _UNSTAMPED else float(packet.dts * packet.time_base)
+        packet.opaque = read_at_s[0] - lateness.update(read_at_s[0], stamp_s, busy_s)
+        with suppress(av.InvalidDataError):
+            yield from (picture for picture in packet.decode() if not (picture.is_corrupt or packet.is_corrupt))
+        busy_s = time.monotonic() - read_at_s[-1]

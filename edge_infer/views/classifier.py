@@ -1,6 +1,7 @@
 """The view classifier that hosts embed."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -26,12 +27,13 @@ from edge_infer.sources.clip import ASSUMED_FPS
 from edge_infer.sources.in_memory import Color, GpuFrames
 from edge_infer.system.read_ahead import map_ahead
 from edge_infer.views import STALL_S
+from edge_infer.views.clock import FrameClock
 from edge_infer.views.drift import Drift, DriftMonitor
 from edge_infer.views.live import watch
 from edge_infer.views.results import ClipResult, FrameResult, LiveResult, Reason
 from edge_infer.views.session import Session
 from edge_infer.views.smoothing import Reading, Smoother
-from edge_infer.views.steps import Step
+from edge_infer.views.steps import Step, in_one_process
 from edge_infer.views.verdict import Verdict
 from edge_infer.views.wanted import wanted_views
 
@@ -58,19 +60,21 @@ class ViewClassifier(LoadedModel):
     """Names the echo view on a frame, or rejects it. One instance can serve several threads and streams."""
 
     def __init__(self, model: ModelFolder[ViewHead], backend: Backend, only: Iterable[str] | None = None) -> None:
+        self._sessions, self._closed = WeakSet[Session](), False
+        self._listing = threading.RLock()  # so that no session begins unseen while the model closes
         super().__init__(model.manifest, backend)
         self.wanted = wanted_views(self.classes, only)
         self.thresholds = {view: model.manifest.scorer.threshold_of(view) for view in self.classes}
         self.monitor = DriftMonitor(model)
         self._rule = replace(model.manifest.scorer, thresholds=self.thresholds)
         self._gpu_frames = GpuFrames()
-        self._sessions = WeakSet[Session]()
         backend.ready_for_scans()
 
     def close(self) -> None:
         """Close its sessions, and free the backend's threads and weights."""
-        for session in list(self._sessions):
-            session.close()
+        with self._listing:
+            sessions, self._closed = list(self._sessions), True
+        Session.close_all(sessions)
         super().close()
         self._gpu_frames = GpuFrames()
 
@@ -120,9 +124,11 @@ class ViewClassifier(LoadedModel):
 
     def session(self, on_result: Callable[[LiveResult], object] | None = None, *, stall_s: float = STALL_S) -> Session:
         """A live stream that the host pushes frames into. `on_result` is called on the session's own thread."""
-        self.engine  # noqa: B018 (it raises if the model is closed)
         session = Session(self, on_result, stall_s)
-        self._sessions.add(session)
+        with self._listing:
+            if self._closed or self._engine is None:
+                raise UsageError(self._why_closed)
+            self._sessions.add(session)
         return session
 
     def watch(self, source: LiveSource | Clip, *, stall_s: float = STALL_S) -> Generator[LiveResult, None, None]:
@@ -169,28 +175,34 @@ class ViewClassifier(LoadedModel):
         self, frames: Iterable[AnyFrame], color: Color = "rgb", fps: float = ASSUMED_FPS
     ) -> Generator[Step, None, None]:
         """As `stream`, with all that lies behind each result."""
-        result, noted_s, noted = None, None, False
+        clock, result, noted_s, noted = FrameClock(), None, None, False
         with closing(self._steps(frames, color, fps)) as steps:
             for step in steps:
-                result = step.result
+                result, now_s = step.result, clock.tick(step.result.time_s)
                 if noted_s is None:
-                    noted_s = result.time_s
-                elif abs(result.time_s - noted_s) >= _SCAN_S:
+                    noted_s = now_s
+                elif now_s - noted_s >= _SCAN_S:
                     self.monitor.add(result)
-                    noted_s, noted = result.time_s, True
+                    noted_s, noted = now_s, True
                 yield step
         if result and not noted:
             self.monitor.add(result)
 
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._listing = threading.RLock()
+        for session in self._sessions:
+            session.after_fork()
+
     def _steps(self, frames: Iterable[AnyFrame], color: Color, fps: float) -> Generator[Step, None, None]:
         source = str(frames.path) if isinstance(frames, Clip) else None
-        tracker = AreaTracker()
+        tracker, clock = AreaTracker(), FrameClock()
         greys = (self._as_frame(item, color, at, at / fps) for at, item in enumerate(frames))
         if isinstance(frames, Clip) and frames.frame_count_hint != 1:
-            located = (_locate_now(frame, tracker) for frame in greys)  # in order, ahead of the lanes
-            inferred = map_ahead(partial(self._infer, one_lane=True), located, self.engine.lanes)
+            located = (_locate_now(frame, tracker, clock) for frame in greys)  # in order, ahead of the lanes
+            inferred = in_one_process(map_ahead(partial(self._infer, one_lane=True), located, self.engine.lanes))
         else:
-            inferred = (self._infer(_locate_meanwhile(frame, tracker)) for frame in greys)
+            inferred = (self._infer(_locate_meanwhile(frame, tracker, clock)) for frame in greys)
         smoother = Smoother([self._rule.times(self._rule.borderline, limit) for limit in self.thresholds.values()])
         with closing(greys), closing(inferred):
             for item in inferred:
@@ -199,7 +211,9 @@ class ViewClassifier(LoadedModel):
     def _as_frame(self, item: AnyFrame, color: Color, index: int, time_s: float) -> Frame:
         # A picture on a GPU can be cropped and resized, which is all that is done to it here.
         grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
-        return replace(item, image=grey) if isinstance(item, Frame) else Frame(grey, index, time_s)
+        if not isinstance(item, Frame):
+            return Frame(grey, index, time_s)
+        return replace(item, image=grey, time_s=math.nan if item.time_s is None else float(item.time_s))
 
     def _infer(self, pending: _Pending, one_lane: bool = False) -> _Inferred:
         started = time.perf_counter() - pending.elapsed_s
@@ -250,12 +264,12 @@ class ViewClassifier(LoadedModel):
         return Step(result, frame, prepared.area, raw, prepared.pixels, prepared.blank, inferred.outputs)
 
 
-def _locate_now(frame: Frame, tracker: AreaTracker) -> _Pending:
+def _locate_now(frame: Frame, tracker: AreaTracker, clock: FrameClock) -> _Pending:
     started = time.perf_counter()
-    area = tracker.update(frame)
+    area = tracker.update(clock.retime(frame))
     return _Pending(frame, Scan(frame.image, lambda: area), time.perf_counter() - started)
 
 
-def _locate_meanwhile(frame: Frame, tracker: AreaTracker) -> _Pending:
+def _locate_meanwhile(frame: Frame, tracker: AreaTracker, clock: FrameClock) -> _Pending:
     """Leaves the search to the backend, which may run it while a GPU works on the likely area."""
-    return _Pending(frame, Scan(frame.image, partial(tracker.update, frame), tracker.likely(frame)))
+    return _Pending(frame, Scan(frame.image, partial(tracker.update, clock.retime(frame)), tracker.likely(frame)))

@@ -5,7 +5,6 @@ reads only accepted scores, which crowd towards the threshold when the scanner o
 """
 
 import math
-import threading
 from collections import deque
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -45,13 +44,12 @@ class DriftMonitor:
     def __init__(self, model: ModelFolder[ViewHead]) -> None:
         accepted = model.score_quantiles[model.score_quantiles <= model.manifest.scorer.threshold]
         self._high = float(np.quantile(accepted, 1 - _HIGH_SHARE)) if len(accepted) else math.inf
-        self._scores: deque[float | None] = deque(maxlen=_REMEMBERED)  # None for an unknown view
-        self._lock = threading.Lock()
+        # None for an unknown view. Each use of it is atomic, and a lock could be left held by a fork.
+        self._scores: deque[float | None] = deque(maxlen=_REMEMBERED)
 
     def add(self, result: FrameResult | ClipResult) -> None:
-        with self._lock:
-            if result.reason in (None, "unsure", "not_wanted", "unknown_view"):
-                self._scores.append(None if result.reason == "unknown_view" else result.score)
+        if result.reason in (None, "unsure", "not_wanted", "unknown_view"):
+            self._scores.append(None if result.reason == "unknown_view" else result.score)
 
     def review(self, result: ClipResult) -> tuple[ClipResult, Drift | None]:
         """Add a clip. Returns it with `drift` set, and the drift."""
@@ -60,14 +58,12 @@ class DriftMonitor:
         return replace(result, drift=drift is not None), drift
 
     def clear(self) -> None:
-        with self._lock:
-            self._scores.clear()
+        self._scores.clear()
 
     def check(self) -> Drift | None:
-        with self._lock:
-            seen = len(self._scores)
-            highs = [score > self._high for score in self._scores if score is not None]
-        among, high = len(highs), sum(highs)
+        scores = self._scores.copy()
+        highs = [score > self._high for score in scores if score is not None]
+        seen, among, high = len(scores), len(highs), sum(highs)
         ways = (math.comb(among, k) * _HIGH_SHARE**k * (1 - _HIGH_SHARE) ** (among - k) for k in range(high, among + 1))
         if sum(ways) < _CHANCE:
             return Drift("high_scores", high, among)

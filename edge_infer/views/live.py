@@ -17,8 +17,10 @@ from edge_infer.sources import Frame
 from edge_infer.sources.camera import LiveSource
 from edge_infer.sources.feed import Arrival, Feed
 from edge_infer.views import STALL_S
+from edge_infer.views.clock import FrameClock
 from edge_infer.views.results import LiveResult
-from edge_infer.views.steps import LiveStep, StepSource
+from edge_infer.views.smoothing import WINDOW_S
+from edge_infer.views.steps import LiveStep, StepSource, in_one_process
 
 _FROZEN_AFTER_S = 1.0
 _LEAVING_S = 6.0  # longer than a source's timeouts. A device's driver can block for ever, and is then left behind.
@@ -31,19 +33,28 @@ def check_stall(stall_s: float) -> None:
 
 
 def follow(model: StepSource, feed: Feed, source: str | None, stall_s: float) -> Generator[LiveStep, None, None]:
-    """A step for each frame that is taken, and one with the reason "no_signal" whenever a run of them ends."""
+    """A step for each frame that is decided in time, and one with the reason "no_signal" when a run of them ends."""
+    oldest_s = max(stall_s, STALL_S)  # a short stall_s is for noticing silence soon, and leaves the model its time
     while first := feed.take(stall_s):
-        taken, stillness = [first], _Stillness()
+        taken, stillness, voted_s = [first], _Stillness(), 0.0
         with closing(model.steps(_frames(feed, taken, stall_s))) as steps:
             for step in steps:
-                arrival = taken[0]
+                arrival, vote = taken[0], step.raw.vote
                 frozen = stillness.update(step.pixels, step.frame)
-                age_ms = round(1000 * (time.monotonic() - arrival.arrived_s), 3)
+                age_s = arrival.age_s
                 fields: dict[str, Any] = vars(step.result) | {"source": source}
-                result = LiveResult(**fields, age_ms=age_ms, dropped=arrival.dropped, frozen=frozen)
+                result = LiveResult(**fields, age_ms=round(1000 * age_s, 3), dropped=arrival.dropped, frozen=frozen)
+                if age_s > oldest_s:
+                    feed.drop(arrival)
+                    break
+                # Smoothing goes by the frames' own times, which a host may give in any unit.
+                if vote is not None and model.classes[vote] == result.view:
+                    voted_s = arrival.arrived_s
+                elif result.accepted and arrival.arrived_s - voted_s > WINDOW_S:
+                    result = replace(result, view=None, accepted=False, reason="unsettled")
                 yield LiveStep(result, step.frame, first.run)
-        if not feed.ended or feed.failure:
-            yield LiveStep(_no_signal(result, time.monotonic() - arrival.arrived_s), None, first.run)
+        if not feed.ended or feed.failure or age_s > oldest_s:
+            yield LiveStep(no_signal(result, time.monotonic() - arrival.arrived_s), None, first.run)
     if feed.failure:
         raise feed.failure
 
@@ -57,7 +68,8 @@ def _frames(feed: Feed, taken: list[Arrival], stall_s: float) -> Iterator[Frame]
         arrival = feed.take(stall_s, arrival.arrived_s + stall_s - time.monotonic(), arrival.run)
 
 
-def _no_signal(last: LiveResult, silent_s: float) -> LiveResult:
+def no_signal(last: LiveResult, silent_s: float) -> LiveResult:
+    """Withdraws `last`, whose frame arrived `silent_s` ago."""
     rejected = replace(last, view=None, accepted=False, reason="no_signal", second_view=None, confidence=0.0)
     timed = replace(rejected, time_s=round(last.time_s + silent_s, 6), age_ms=round(1000 * silent_s, 3), latency_ms=0.0)
     return replace(timed, score=math.inf, raw_score=math.inf, dropped=0, frozen=False)
@@ -68,14 +80,15 @@ class _Stillness:
 
     def __init__(self) -> None:
         self._thumbnail: Picture = np.zeros((24, 24), np.uint8)
-        self._moved_at_s = math.nan
+        self._clock, self._moved_at_s = FrameClock(), math.nan
 
     def update(self, pixels: Picture, frame: Frame) -> bool:
         thumbnail = cv2.resize(cv2.resize(pixels, (96, 96)), (24, 24), interpolation=cv2.INTER_AREA)
         moved = cv2.norm(thumbnail, self._thumbnail, cv2.NORM_L1) > _STILL_LEVELS * thumbnail.size
-        if moved or not frame.time_s >= self._moved_at_s:
-            self._thumbnail, self._moved_at_s = thumbnail, frame.time_s
-        return frame.time_s - self._moved_at_s >= _FROZEN_AFTER_S
+        now_s = self._clock.tick(frame.time_s)
+        if moved or math.isnan(self._moved_at_s):
+            self._thumbnail, self._moved_at_s = thumbnail, now_s
+        return now_s - self._moved_at_s >= _FROZEN_AFTER_S
 
 
 def watch(
@@ -99,7 +112,7 @@ def watch(
     for thread in threads:
         thread.start()
     try:
-        yield from follow(model, feed, source.name, stall_s)
+        yield from in_one_process(follow(model, feed, source.name, stall_s))
     finally:
         stop.set()
         for thread in threads:

@@ -40,7 +40,7 @@ class FrameResult(_Decision):
 class LiveResult(FrameResult):
     """A live frame's decision. With the reason "no_signal" there is no new frame, and the last view is withdrawn."""
 
-    age_ms: float = 0.0  # from the frame's arrival to its decision
+    age_ms: float = 0.0  # from the frame's arrival to its decision, plus any time that it was held up on its way
     dropped: int = 0  # frames that were passed over since the last result
     frozen: bool = False  # the scan has not moved for a second
 

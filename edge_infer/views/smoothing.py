@@ -14,10 +14,10 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from statistics import median_low
 
+from edge_infer.views.clock import FrameClock
 from edge_infer.views.results import Reason
 
 WINDOW_S = 0.5
-_MOST_VOTES = 256
 
 
 @dataclass(slots=True)
@@ -39,14 +39,16 @@ class Smoother:
 
     def __init__(self, far: list[float]) -> None:
         self._far = far
-        self._window: deque[tuple[float, Reading]] = deque(maxlen=_MOST_VOTES)
+        self._window: deque[tuple[float, Reading]] = deque()
+        self._clock, self._stamp_s = FrameClock(), math.nan
         self._shown: int | None = None
 
-    def update(self, time_s: float, reading: Reading) -> Reading:
+    def update(self, stamp_s: float, reading: Reading) -> Reading:
         """Take the next frame's own reading, and return the smoothed one."""
-        window = self._window
-        if window and time_s <= window[-1][0]:  # another clip has begun
+        window, time_s = self._window, self._clock.tick(stamp_s)
+        if stamp_s <= self._stamp_s < math.inf:  # another clip or still has begun
             window.clear()
+        self._stamp_s = stamp_s
         while window and time_s - window[0][0] > WINDOW_S - 1e-4:
             window.popleft()
         window.append((time_s, reading))

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -14,6 +15,7 @@ from pydicom.examples import get_path
 
 from edge_infer import ViewClassifier, open_video
 from edge_infer.errors import UsageError
+from edge_infer.views import session as sessions_module
 from tests.support.scans import scan, write_video
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -61,6 +63,103 @@ def test_a_host_that_stops_pushing_sees_the_view_withdrawn(model):
         session.push(scan())
         assert [results.get(timeout=PATIENCE_S).word for _ in range(2)] == ["four", "no signal"]
         assert not session.latest.accepted
+
+
+@pytest.fixture
+def skip_time(monkeypatch):
+    """A function that moves time.monotonic on by some seconds."""
+    skipped_s, monotonic = [], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + sum(skipped_s))
+    return skipped_s.append
+
+
+def test_the_view_is_withdrawn_while_a_callback_blocks(model, skip_time):
+    results, go = SimpleQueue(), threading.Event()
+    with model.session(lambda result: (results.put(result), go.wait(PATIENCE_S)), stall_s=PATIENCE_S) as session:
+        session.push(scan())
+        assert results.get(timeout=PATIENCE_S).word == session.latest.word == "four"
+        skip_time(PATIENCE_S)
+        assert [result.word for result in session.poll()] == ["four", "no signal"]
+        assert session.latest.word == "no signal"
+        go.set()
+        assert results.get(timeout=PATIENCE_S).word == "no signal"
+        assert session.poll() == [], "the view is withdrawn once"
+
+
+def test_a_hung_backend_leaves_no_view_and_its_late_answer_is_not_accepted(model, held, skip_time):
+    results, (entered, go) = SimpleQueue(), held
+    with model.session(results.put, stall_s=PATIENCE_S) as session:
+        go.set()
+        session.push(scan())
+        assert results.get(timeout=PATIENCE_S).accepted
+        go.clear()
+        entered.clear()
+        session.push(scan())
+        assert entered.wait(PATIENCE_S)
+        skip_time(PATIENCE_S)
+        assert session.latest.word == "no signal"
+        go.set()
+        assert results.get(timeout=PATIENCE_S).word == "no signal"
+        session.push(scan("two"))
+        after = results.get(timeout=PATIENCE_S)
+        assert (after.view, after.dropped) == ("two", 1)
+
+
+@pytest.mark.parametrize("closes", ["the model", "the other session"])
+def test_callbacks_may_close_anything_at_once(model_path, monkeypatch, closes):
+    monkeypatch.setattr(sessions_module, "_CLOSING_S", 10 * PATIENCE_S)
+    model, both, done = ViewClassifier.load(model_path, "onnxruntime"), threading.Barrier(2), SimpleQueue()
+
+    def close(other):
+        both.wait(PATIENCE_S)
+        done.put((model if closes == "the model" else sessions[other]).close())
+
+    sessions = [model.session(lambda _, other=other: close(other), stall_s=PATIENCE_S) for other in (1, 0)]
+    for session in sessions:
+        session.push(scan())
+    assert [done.get(timeout=PATIENCE_S) for _ in sessions] == [None, None]
+    model.close()
+    assert [(session.latest, session.poll()) for session in sessions] == [(None, [])] * 2
+    with pytest.raises(UsageError, match="closed"):
+        model.session()
+
+
+def test_close_returns_while_a_callback_waits_for_its_caller(model, monkeypatch):
+    monkeypatch.setattr(sessions_module, "_CLOSING_S", 0.05)
+    entered, closed, waits = threading.Event(), threading.Event(), SimpleQueue()
+    with model.session(lambda _: (entered.set(), waits.put(closed.wait(PATIENCE_S))), stall_s=PATIENCE_S) as session:
+        session.push(scan())
+        assert entered.wait(PATIENCE_S)
+    closed.set()
+    assert (waits.get(timeout=PATIENCE_S), session.latest) == (True, None)
+
+
+def test_a_forked_child_starts_its_sessions_afresh_and_never_waits_for_its_parents_threads(model_path, tmp_path):
+    script = f"""
+import os, queue, signal, pytest
+from edge_infer import ViewClassifier, open_video
+from edge_infer.errors import UsageError
+from tests.support.scans import scan
+model, on_gpu = (ViewClassifier.load({str(model_path)!r}, "onnxruntime", threads=2) for _ in range(2))
+on_gpu.backend, results = "cuda", queue.SimpleQueue()
+session = model.session(results.put, stall_s={PATIENCE_S})
+decide = lambda view: (session.push(scan(view)), results.get().view)[1]
+clip = open_video({str(write_video(tmp_path / "a.avi", [scan()] * 9))!r})
+begun = model.stream(clip), model.watch(clip, stall_s={PATIENCE_S})
+list(map(next, begun)), decide("four")
+if not os.fork():
+    signal.alarm({PATIENCE_S})
+    print(session.latest, session.poll(), decide("two"), model.classify(clip).view)
+    for stream in begun:
+        pytest.raises(UsageError, next, stream).match("forked")
+    pytest.raises(UsageError, on_gpu.predict, scan()).match("forked")
+    model.close()
+else:
+    print(os.wait()[1], session.latest.view, on_gpu.predict(scan()).view)
+    [stream.close() for stream in begun]
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=EXAMPLES.parent)
+    assert printed.splitlines() == ["None [] two four", "0 four four"]
 
 
 def test_several_streams_share_a_model_and_close_ends_every_thread():
