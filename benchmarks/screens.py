@@ -101,3 +101,45 @@ def _under_thumbnail(scan: np.ndarray, strip: np.ndarray, rng: Generator) -> np.
     screen[20 : 20 + side, 400 - side // 2 :][:, :side] = cv2.resize(scan, (side, side), interpolation=cv2.INTER_AREA)
     screen[280:580, 80:720] = strip
     return screen
+
+
+def through_grabber(screen: np.ndarray, rng: Generator) -> np.ndarray:
+    """An analogue copy: a raised black level, less range, and noise of 2 to 6 grey levels. Half are then compressed."""
+    black = rng.uniform(0, 30)
+    noisy = black + screen * (235 - black) / 255 + rng.normal(0, rng.uniform(2, 6), screen.shape)
+    copy = Image.fromarray(noisy.round().clip(0, 255).astype(np.uint8))
+    if rng.random() < 0.5:
+        copy.save(packed := io.BytesIO(), "JPEG", quality=int(rng.integers(75, 96)))
+        copy = Image.open(packed)
+    return np.asarray(copy)
+
+
+def several(scans: list[np.ndarray], rng: Generator) -> np.ndarray:
+    """Two scans side by side or one above the other, or four, from a little apart to overlapping at their corners."""
+    rows, columns = [(1, 2), (1, 2), (2, 1), (2, 2)][rng.integers(4)]
+    tall = int(rng.integers(220, 400))
+    wide = round(tall * rng.uniform(0.8, 1.3))
+    down, across = round(tall * rng.uniform(1, 1.1)), round(wide * rng.uniform(0.9, 1.15))
+    panes = np.zeros(((rows - 1) * down + tall, (columns - 1) * across + wide), np.uint8)
+    for row, column in np.ndindex(rows, columns):
+        pane = panes[row * down :, column * across :][:tall, :wide]
+        pane[:] = np.maximum(pane, cv2.resize(scans[rng.integers(len(scans))], (wide, tall)))
+    screen = Image.fromarray(np.pad(panes, ((60, 40), (50, 50))))
+    ImageDraw.Draw(screen).text((10, 10), "   ".join(rng.choice(WORDS, 4)), 240, ImageFont.load_default(18))
+    return np.asarray(screen)
+
+
+def probe_in_air(scan: np.ndarray, rng: Generator) -> np.ndarray:
+    """The rings that a probe shows in air, and up to three thumbnails of `scan` along one edge of the screen."""
+    width, height = SIZES[rng.integers(len(SIZES))]
+    down, across = np.mgrid[:height, :width] - np.array([0.1 * height, 0.5 * width])[:, None, None]
+    depth = np.hypot(down, across) / height
+    rings = (
+        np.exp(-depth / rng.uniform(0.02, 0.08)) * (1 + np.sin(depth * rng.uniform(150, 400))) * (abs(across) < down)
+    )
+    screen = (90 * rings * rng.uniform(0.6, 1, rings.shape)).astype(np.uint8)
+    side, edge = round(height * rng.uniform(0.12, 0.3)), rng.integers(3)
+    for place in range(10, 10 + rng.integers(1, 4) * (side + 4), side + 4):
+        top, left = [(place, 10), (place, width - side - 10), (height - side - 10, place + width // 5)][edge]
+        screen[top : top + side, left : left + side] = cv2.resize(scan, (side, side), interpolation=cv2.INTER_AREA)
+    return screen

@@ -5,7 +5,7 @@ It runs on a live frame's path, so it is one compiled function. As calls to Open
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
@@ -130,7 +130,7 @@ def _one_level_along(edge: Plane, counts: Plane) -> int:
     return median if high - low <= _NOISE_LEVELS else 0
 
 
-def _mark_tissue(grid: Plane, mask: Plane, planes: Plane) -> None:
+def _mark_tissue(grid: Plane, masks: Plane, planes: Plane) -> None:
     levels, darkest, brightest, spare = planes[0], planes[1], planes[2], planes[3]
     panel, lit, solid = planes[4], planes[5], planes[6]
     for y in range(GRID):
@@ -170,16 +170,25 @@ def _mark_tissue(grid: Plane, mask: Plane, planes: Plane) -> None:
     _count_of_9(lit, lit, spare)
     for y in range(GRID):
         for x in range(GRID):
-            mask[y, x] = (solid[_at(y, x)] != 0) & (lit[_at(y, x)] > 4)
+            masks[1, y, x] = lit[_at(y, x)] > 4
+        for x in range(GRID):
+            masks[0, y, x] = (solid[_at(y, x)] != 0) & (lit[_at(y, x)] > 4)
 
 
 _compiled = cached_kernel(_mark_tissue, [Path(__file__)])
 
 
-def tissue_mask(grid: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """1 on tissue and 0 elsewhere, for contiguous grey levels (GRID, GRID)."""
+class Masks(NamedTuple):
+    """Each is (GRID, GRID), of 0 and 1."""
+
+    tissue: NDArray[np.uint8]
+    lit: NDArray[np.uint8]  # also thin walls and bold lettering, but no line or panel
+
+
+def find_tissue(grid: NDArray[np.uint8]) -> Masks:
+    """For grey levels (GRID, GRID)."""
     if grid.shape != (GRID, GRID):
         raise ValueError(f"the grid has shape {grid.shape}; expected {(GRID, GRID)}")
-    mask = np.empty_like(grid)
-    _compiled(grid, mask, np.empty((7, _PITCH**2), np.uint8))
-    return mask
+    masks = np.empty((2, GRID, GRID), np.uint8)
+    _compiled(grid, masks, np.empty((7, _PITCH**2), np.uint8))
+    return Masks(*masks)

@@ -1,14 +1,18 @@
 """Finds the scan on a scanner's screen, among text, banners, traces and colour bars."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
+from edge_infer.preprocess.layout import are_thumbnails, find_panes
+from edge_infer.preprocess.noise import without_noise
 from edge_infer.preprocess.resize import sample
-from edge_infer.sources import Box
+from edge_infer.sources import Box, Frame
 from edge_infer.sources.frame import Grey
 
 _SMALLEST_SCAN = 0.02  # share of the searched area
@@ -23,6 +27,7 @@ class ScanArea:
 
     box: Box
     outline: Picture | None  # (points, 2) int32: x and y of the convex outline, in the frame's pixels
+    rejection: Literal["blank", "several_scans"] | None = None  # why no view may be named, whatever the scan shows
 
     def mask(self, size_px: int) -> Picture:
         """255 inside the outline and 0 beside it, with the box squashed to (size, size)."""
@@ -34,17 +39,27 @@ class ScanArea:
         return cv2.fillConvexPoly(inside, sixteenths.astype(np.int32), 255, shift=4)
 
 
+def locate_scan(frame: Frame) -> ScanArea:
+    """As `find_scan_area`, with what the frame's file says about its scans."""
+    areas = [find_scan_area(frame.image, region) for region in (frame.region, *frame.other_regions)]
+    scans = [area for area in areas if area.outline is not None]
+    if len(scans) > 1:
+        return replace(scans[0], rejection="several_scans")
+    return scans[0] if scans else areas[0]
+
+
 def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
     """Locate the tissue in a grey frame (H, W), looking only inside `region` if one is given."""
-    from edge_infer.kernels.tissue_mask import GRID, tissue_mask  # numba, which X-rays and tables do not need
+    from edge_infer.kernels.tissue_mask import GRID, find_tissue  # numba, which X-rays and tables do not need
 
     searched = region or Box(0, 0, image.shape[1], image.shape[0])
     window = searched.crop(image)
     # A grid costs the same for any frame. Averaging would smear lettering into something that looks like tissue.
-    grid = sample(window, GRID)
-    hull = _hull_of_scan(tissue_mask(grid))
-    if hull is None:
+    grid = without_noise(sample(window, GRID))
+    masks = find_tissue(grid)
+    if not (pieces := pieces_of_scan(masks.tissue)):
         return ScanArea(searched, None)
+    hull = cv2.convexHull(np.concatenate(pieces)).reshape(-1, 2)
     across, down = window.shape[1] / GRID, window.shape[0] / GRID
     x, y, width, height = cv2.boundingRect(hull)
     box = Box(
@@ -53,11 +68,16 @@ def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
         min(searched.left + math.ceil((x + width) * across), searched.right),
         min(searched.top + math.ceil((y + height) * down), searched.bottom),
     )
-    return ScanArea(box, ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32))
+    outline = ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32)
+    if are_thumbnails(pieces, GRID, across / down):
+        return ScanArea(box, outline, "blank")
+    tissue = cv2.drawContours(np.zeros_like(grid), pieces, -1, 1, cv2.FILLED)
+    cv2.drawContours(tissue, pieces_of_scan(masks.lit), -1, 1, cv2.FILLED)
+    return ScanArea(box, outline, "several_scans" if len(find_panes(tissue, across / down)) > 1 else None)
 
 
-def _hull_of_scan(mask: Picture) -> Picture | None:
-    """The convex outline (points, 2) of the large pieces and of those in line with them."""
+def pieces_of_scan(mask: Picture) -> Sequence[Picture]:
+    """The contours of a tissue mask's large pieces, and of those in line with them."""
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     pieces = []
     for contour in contours:
@@ -66,16 +86,15 @@ def _hull_of_scan(mask: Picture) -> Picture | None:
         if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
             pieces.append((cv2.contourArea(contour), left, left + width, contour))
     if not pieces:
-        return None
+        return []
     largest = max(piece[0] for piece in pieces)
     if largest < _SMALLEST_SCAN * mask.size:
-        return None
+        return []
     # Blood is black, so the walls of one heart can come apart. Small pieces count only above or below them.
     walls = [(left, right) for area, left, right, _ in pieces if area >= _SMALLEST_WALL * largest]
     start, end = min(left for left, _ in walls), max(right for _, right in walls)
-    kept = [
+    return [
         contour
         for area, left, right, contour in pieces
         if area >= _SMALLEST_PIECE * largest and start <= (left + right) / 2 <= end
     ]
-    return cv2.convexHull(np.concatenate(kept)).reshape(-1, 2)

@@ -5,7 +5,7 @@ import numpy as np
 
 from edge_infer.arrays import Picture
 from edge_infer.preprocess.resize import sample
-from edge_infer.preprocess.scan_area import ScanArea, find_scan_area
+from edge_infer.preprocess.scan_area import ScanArea, locate_scan
 from edge_infer.sources import Frame
 
 _SEARCH_EVERY = 20  # frames, unless the screen changes
@@ -23,30 +23,39 @@ class AreaTracker:
         self._layout: object = None
         self._thumbnail = np.empty(0, np.uint8)
         self._frames_left = 0
-        self._filled_at_s = 0.0
+        self._filled_at_s = self._rejected_at_s = 0.0
 
     def likely(self, frame: Frame) -> ScanArea | None:
         """The area that `update` will return for this frame unless the screen has changed, if there is one."""
         held = self._held
-        return held if held and held.outline is not None and (frame.image.shape, frame.region) == self._layout else None
+        return held if held and held.outline is not None and _layout(frame) == self._layout else None
 
     def update(self, frame: Frame) -> ScanArea:
         thumbnail = _thumbnail(frame)
-        if (layout := (frame.image.shape, frame.region)) != self._layout:
+        if (layout := _layout(frame)) != self._layout:
             self._held, self._layout = None, layout
         held, self._frames_left = self._held, self._frames_left - 1
         settled = held is not None and held.outline is not None and self._frames_left > 0
         if held and settled and cv2.norm(thumbnail, self._thumbnail, cv2.NORM_L1) < _CHANGED_LEVELS * thumbnail.size:
             return held
-        found = find_scan_area(frame.image, frame.region)
+        found = locate_scan(frame)
         self._thumbnail, self._frames_left = thumbnail, _SEARCH_EVERY
         spill, cover = _compare(held, found)
         shrunk = not 0 <= frame.time_s - self._filled_at_s < _HEARTBEAT_S
-        if not held or spill > _MOST_SPILL or cover < (_FULL_COVER if shrunk else _LEAST_COVER):
+        moved = spill > _MOST_SPILL or cover < (_FULL_COVER if shrunk else _LEAST_COVER)
+        if found.rejection:
+            self._rejected_at_s = frame.time_s
+        # Two scans can look like one for a part of each beat, so a rejection stands while the outline does.
+        in_doubt = held and held.rejection and 0 <= frame.time_s - self._rejected_at_s < _HEARTBEAT_S
+        if not held or moved or found.rejection or (held.rejection and not in_doubt):
             self._held = held = found
         if held is found or cover >= _FULL_COVER:
             self._filled_at_s = frame.time_s
         return held
+
+
+def _layout(frame: Frame) -> object:
+    return frame.image.shape, frame.region, frame.other_regions
 
 
 def _thumbnail(frame: Frame) -> Picture:

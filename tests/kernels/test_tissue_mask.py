@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edge_infer.kernels.tissue_mask import GRID, tissue_mask
+from edge_infer.kernels.tissue_mask import GRID, find_tissue
 from edge_infer.preprocess.resize import sample
 from tests.support.scans import on_screen, scan
 
@@ -40,7 +40,7 @@ def mask_with_opencv(grid):
 
 
 def assert_same_mask(grid, label=""):
-    np.testing.assert_array_equal(tissue_mask(grid), mask_with_opencv(grid), err_msg=label, strict=True)
+    np.testing.assert_array_equal(find_tissue(grid).tissue, mask_with_opencv(grid), err_msg=label, strict=True)
 
 
 def speckle(rng, shape=(GRID, GRID)):
@@ -68,7 +68,7 @@ def test_patchworks_give_opencvs_mask():
         background = background_level(grid, cv2.erode(grid, None) == cv2.dilate(grid, None))
         backgrounds.add(background)
         with_panels += bool(panel_levels(grid, background))
-        with_tissue += bool(tissue_mask(grid).any())
+        with_tissue += bool(find_tissue(grid).tissue.any())
     # The draws must reach every branch: only a recorder's bars lift the background above 47.
     assert {0, 47, 63} <= backgrounds
     assert with_panels > 40
@@ -81,7 +81,7 @@ def test_a_scanners_screen_gives_opencvs_mask(noise_levels, black):
     screen = np.maximum(on_screen(scan()), black)
     noise = np.random.default_rng(0).integers(-noise_levels, noise_levels + 1, screen.shape)
     grid = sample(np.clip(screen + noise, 0, 255).astype(np.uint8), GRID)
-    assert tissue_mask(grid).any()
+    assert find_tissue(grid).tissue.any()
     assert_same_mask(grid)
 
 
@@ -95,7 +95,7 @@ def test_a_background_must_cover_more_than_its_share(count):
     """6% of the grid is 1536 points. As the background, level 40 hides the dim tissue below it."""
     grid = np.random.default_rng(0).integers(10, 40, (GRID, GRID), np.uint8)
     grid.flat[:count] = 40
-    assert tissue_mask(grid).any() == (count == 1536)
+    assert find_tissue(grid).tissue.any() == (count == 1536)
     assert_same_mask(grid)
 
 
@@ -111,11 +111,11 @@ def test_a_grids_layout_in_memory_changes_nothing(layout):
         stored = np.frombuffer(grid.tobytes(), np.uint8).reshape(grid.shape)
     else:
         stored = np.dstack([~grid, grid])[..., 1]
-    np.testing.assert_array_equal(tissue_mask(stored), mask_with_opencv(grid))
+    np.testing.assert_array_equal(find_tissue(stored).tissue, mask_with_opencv(grid))
     np.testing.assert_array_equal(stored, grid)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (GRID - 1, GRID), (GRID, GRID + 1), (GRID, GRID, 3)])
 def test_a_grid_of_another_shape_is_refused(shape):
     with pytest.raises(ValueError, match=r"expected \(160, 160\)"):
-        tissue_mask(np.zeros(shape, np.uint8))
+        find_tissue(np.zeros(shape, np.uint8))

@@ -7,7 +7,7 @@ from PIL import Image
 
 from edge_infer import Frame, InputError, open_video
 from edge_infer.errors import UsageError
-from edge_infer.preprocess import find_scan_area, prepare, tracking
+from edge_infer.preprocess import find_scan_area, locate_scan, prepare, tracking
 from edge_infer.sources import Box
 from tests.support.scans import cli, on_screen, scan, scans
 
@@ -27,7 +27,7 @@ def test_area_is_found_on_the_first_frame_and_then_held_with_few_searches(monkey
     screens, searches = [on_screen(picture) for picture in scans(count=100)], []
     for screen in screens[1::2]:
         screen[:, 500:560] = 0  # an edge of the sector that flickers
-    monkeypatch.setattr(tracking, "find_scan_area", lambda *given: searches.append(1) or find_scan_area(*given))
+    monkeypatch.setattr(tracking, "locate_scan", lambda frame: searches.append(1) or locate_scan(frame))
     assert set(track(screens)) == {find_scan_area(screens[0]).box}
     assert len({find_scan_area(screen).box for screen in screens}) > 1
     assert len(searches) <= 6
