@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess import find_scan_area
+from edge_infer.outputs.redaction import tissue_alone
 from edge_infer.sources import Box, Frame
 from edge_infer.views.results import FrameResult
 
@@ -32,17 +32,14 @@ class Painter:
         return canvas
 
     def scan_alone(self, frame: Frame, width: int, height: int) -> Picture | None:
-        """What lies inside the scan's outline, scaled to fit. None if that is no tissue."""
+        """A frame's tissue, scaled to fit. None if it has none."""
         # Not the stream's held area, under which a name could show for a few frames after the layout changes.
-        area = find_scan_area(frame.image, frame.region)
-        fits = self._box.right <= frame.image.shape[1] and self._box.bottom <= frame.image.shape[0]
-        box = self._box = _steadied(self._box, area.box) if fits else area.box
-        scan = box.crop(frame.image)
-        inside = np.zeros(scan.shape, np.uint8)
-        if area.outline is not None:
-            cv2.fillConvexPoly(inside, (area.outline - (box.left, box.top)).astype(np.int32), 255)
-        if not _is_speckled(scan := scan & inside):
+        if (tissue := tissue_alone(frame)) is None:
             return None
+        found, pixels = tissue
+        box = self._box = _steadied(self._box, found)
+        margins = (found.top - box.top, box.bottom - found.bottom, found.left - box.left, box.right - found.right)
+        scan = cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT)
         scale = min(width / scan.shape[1], height / scan.shape[0])
         size = [max(1, int(side * scale)) for side in scan.shape[::-1]]
         return cv2.resize(scan, size, interpolation=cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR)
@@ -62,22 +59,11 @@ class Painter:
         _put_text(canvas, footer, (16, HEIGHT - 8), 0.45, _GREY)
 
 
-def _is_speckled(scan: Picture) -> bool:
-    """Whether most of what is lit is rough, as tissue is. A patient form or a painted backdrop is smooth."""
-    grid = cv2.resize(scan, (64, 64), interpolation=cv2.INTER_NEAREST)
-    roughness = np.abs(cv2.Laplacian(grid, cv2.CV_16S))[grid > 12]
-    return bool(roughness.size and np.mean(roughness > 3) > 0.6)
-
-
 def _steadied(shown: Box, found: Box) -> Box:
     """Grow the shown box to hold the found one, so that the picture does not pulse with the heart."""
     both = Box(*map(min, shown[:2], found[:2]), *map(max, shown[2:], found[2:]))
-    fits = shown.right > 0 and _area(both) < 1.6 * _area(found)
+    fits = shown.right > 0 and both.area < 1.6 * found.area
     return both if fits else found
-
-
-def _area(box: Box) -> int:
-    return (box.right - box.left) * (box.bottom - box.top)
 
 
 def _put_text(canvas: Picture, text: str, at: tuple[int, int], scale: float, colour: tuple[int, int, int]) -> None:

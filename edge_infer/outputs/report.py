@@ -11,11 +11,12 @@ import cv2
 
 from edge_infer.errors import InputError
 from edge_infer.outputs import page
+from edge_infer.outputs.redaction import film_outline
 from edge_infer.system import atomic
 from edge_infer.views.results import ClipResult
 from edge_infer.xray.results import FilmStep, XrayResult
 
-_THUMBNAIL_PX = (96, 96)  # too small for burned-in lettering to be read
+_THUMBNAIL_PX = (96, 96)
 _SORTING = """
 document.querySelectorAll("th").forEach((heading, column) => {
   heading.tabIndex = 0;
@@ -103,7 +104,8 @@ class Thumbnail:
 
     def add(self, step: FilmStep) -> None:
         if step.result.reason not in ("blank", "other_modality"):  # the latter can be a scanned form
-            self._html = page.image(cv2.resize(step.pixels, _THUMBNAIL_PX, interpolation=cv2.INTER_AREA), "")
+            small = cv2.resize(step.pixels, _THUMBNAIL_PX, interpolation=cv2.INTER_AREA)
+            self._html = page.image(film_outline(small), "")
 
     def html(self) -> str:
         return self._html
