@@ -19,6 +19,8 @@ _LEAST_ALIKE = 0.7  # one pane's width or height over another's
 _NARROWEST_SCAN, _WIDEST_SCAN = 0.6, 1.65  # width over height
 _LEAST_FILL = 0.42  # share of a pane. A sector fills over half.
 _APEX_OFF_CENTRE = 0.22  # share of the width
+_LEAST_SOLID = 0.95  # share of a convex outline
+_SHALLOWEST_ARC = 0.1  # share of a sector's height
 
 
 def are_thumbnails(pieces: Sequence[Picture], grid_side: int, aspect: float) -> bool:
@@ -31,6 +33,15 @@ def are_thumbnails(pieces: Sequence[Picture], grid_side: int, aspect: float) -> 
         if min(sides * scale) >= _LARGEST_THUMBNAIL or max(off_centre * scale) <= _THUMBNAIL_OFF_CENTRE:
             return False
     return True
+
+
+def is_whole_sector(contour: Picture) -> bool:
+    """Whether it is convex and ends in an arc, as the deep end of a sector does and a cut by blood does not."""
+    if cv2.contourArea(contour) < _LEAST_SOLID * cv2.contourArea(cv2.convexHull(contour)):
+        return False
+    across, down = contour.reshape(-1, 2).T
+    corners_down = max(down[across.argmin()], down[across.argmax()])
+    return bool(down.max() - corners_down > _SHALLOWEST_ARC * np.ptp(down))
 
 
 def find_panes(tissue: Picture, aspect: float) -> list[Box]:

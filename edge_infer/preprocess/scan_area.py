@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess.layout import are_thumbnails, find_panes
+from edge_infer.preprocess.layout import are_thumbnails, find_panes, is_whole_sector
 from edge_infer.preprocess.noise import without_noise
 from edge_infer.preprocess.resize import sample
 from edge_infer.sources import Box, Frame
@@ -71,9 +71,16 @@ def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
     outline = ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32)
     if are_thumbnails(pieces, GRID, across / down):
         return ScanArea(box, outline, "blank")
+    # With all that is lit, since the tissue mask leaves out the thin walls that join one heart's parts.
     tissue = cv2.drawContours(np.zeros_like(grid), pieces, -1, 1, cv2.FILLED)
     cv2.drawContours(tissue, pieces_of_scan(masks.lit), -1, 1, cv2.FILLED)
     return ScanArea(box, outline, "several_scans" if len(find_panes(tissue, across / down)) > 1 else None)
+
+
+class _Piece(NamedTuple):
+    contour: Picture
+    area: float
+    box: Box
 
 
 def pieces_of_scan(mask: Picture) -> Sequence[Picture]:
@@ -84,17 +91,19 @@ def pieces_of_scan(mask: Picture) -> Sequence[Picture]:
         left, top, width, height = cv2.boundingRect(contour)
         banner = (top == 0 or top + height == len(mask)) and height < 0.15 * len(mask) and width > 1.5 * height
         if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
-            pieces.append((cv2.contourArea(contour), left, left + width, contour))
-    if not pieces:
-        return []
-    largest = max(piece[0] for piece in pieces)
-    if largest < _SMALLEST_SCAN * mask.size:
+            pieces.append(_Piece(contour, cv2.contourArea(contour), Box(left, top, left + width, top + height)))
+    largest = max(pieces, key=lambda piece: piece.area, default=None)
+    if not largest or largest.area < _SMALLEST_SCAN * mask.size:
         return []
     # Blood is black, so the walls of one heart can come apart. Small pieces count only above or below them.
-    walls = [(left, right) for area, left, right, _ in pieces if area >= _SMALLEST_WALL * largest]
-    start, end = min(left for left, _ in walls), max(right for _, right in walls)
-    return [
-        contour
-        for area, left, right, contour in pieces
-        if area >= _SMALLEST_PIECE * largest and start <= (left + right) / 2 <= end
+    wall_area = _SMALLEST_WALL * largest.area
+    walls = [piece.box for piece in pieces if piece.area >= wall_area]
+    start, end = min(wall.left for wall in walls), max(wall.right for wall in walls)
+    kept = [
+        piece
+        for piece in pieces
+        if piece.area >= _SMALLEST_PIECE * largest.area and start <= (piece.box.left + piece.box.right) / 2 <= end
     ]
+    if len(kept) > 1 and is_whole_sector(largest.contour):  # so what lies below it is a row of thumbnails
+        kept = [piece for piece in kept if piece.box.top < largest.box.bottom or piece.area >= wall_area]
+    return [piece.contour for piece in kept]

@@ -94,3 +94,12 @@ def test_a_stream_follows_a_switch_to_two_scans_and_back():
     tracker = AreaTracker()
     rejections = [tracker.update(Frame(screen, at, at / 30)).rejection for at, screen in enumerate([one, two, one])]
     assert rejections == [None, "several_scans", None]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_thumbnails_below_a_live_scan_leave_its_outline(count):
+    alone = np.pad(cv2.resize(scan(), (480, 400)), ((30, 170), (160, 160)))
+    screen = alone.copy()
+    for left in range(200, 200 + 140 * count, 140):
+        screen[460:590, left : left + 130] = cv2.resize(SCANS[1], (130, 130))
+    assert find_scan_area(screen).box == find_scan_area(alone).box
