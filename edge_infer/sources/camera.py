@@ -120,15 +120,13 @@ class Camera(LiveSource):
             try:
                 with self._open() as container:
                     stream, converter = ready_decoder(container, self.name), GreyConverter()
-                    for picture in _pictures(container, stream, lateness, stop):
+                    for picture, due_s in _pictures(container, stream, lateness, stop):
                         arrived_s, grey = time.monotonic(), converter.convert(picture)
                         started_s = started_s or arrived_s
                         if picture.interlaced_frame:  # two moments in one picture, so one field is doubled
                             grey = grey[::2].repeat(2, axis=0)[: len(grey)]
                         frame = Frame(grey, count, round(arrived_s - started_s, 6))
-                        feed.put(
-                            cropped(frame, self._crop, self.name), arrived_s, arrived_s - cast(float, picture.opaque)
-                        )
+                        feed.put(cropped(frame, self._crop, self.name), arrived_s, arrived_s - due_s)
                         if lost:
                             _log.info("%s: is back.", self.name)
                         count, lost = count + 1, False
@@ -162,8 +160,8 @@ class Camera(LiveSource):
 
 def _pictures(
     container: "InputContainer", stream: "VideoStream", lateness: Lateness, stop: threading.Event
-) -> Iterator["VideoFrame"]:
-    """Each picture's `opaque` is when it was due here, by time.monotonic, however long it was then held up.
+) -> Iterator[tuple["VideoFrame", float]]:
+    """Each picture, and when it was due here, by time.monotonic, however long it was then held up.
 
     A live stream gets over its damage, so a spoilt picture is only skipped.
     """
@@ -173,14 +171,18 @@ def _pictures(
     kind, busy_s = container.format.name, 0.0
     held = _FRAMES_HELD.get(kind, 0)
     read_at_s = deque([time.monotonic()], maxlen=held + 1)
-    for packet in container.demux(stream):
+    for number, packet in enumerate(container.demux(stream)):
         if stop.is_set():
             return
         if not packet.size:  # it would flush the decoder, whose last pictures are of no use once the stream has ended
             continue
         read_at_s.append(time.monotonic())
-        stamp_s = math.nan if packet.dts is None or kind in _UNSTAMPED else float(packet.dts * packet.time_base)
-        packet.opaque = read_at_s[0] - lateness.update(read_at_s[0], stamp_s, busy_s)
+        stamp_s = math.nan
+        if number and packet.dts is not None and kind not in _UNSTAMPED:  # a new connection may have a new clock
+            stamp_s = float(packet.dts * packet.time_base)
+        packet.opaque = due_s = read_at_s[0] - lateness.update(read_at_s[0], stamp_s, busy_s)
         with suppress(av.InvalidDataError):
-            yield from (picture for picture in packet.decode() if not (picture.is_corrupt or packet.is_corrupt))
+            for picture in packet.decode():
+                if not (picture.is_corrupt or packet.is_corrupt):
+                    yield picture, cast(float, picture.opaque or due_s)
         busy_s = time.monotonic() - read_at_s[-1]

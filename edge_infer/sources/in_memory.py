@@ -24,7 +24,7 @@ def to_grey(image: object, color: Color = "rgb") -> Picture:
     check_frame(image.shape, image.dtype, color)
     if image.shape[2:] == (3,):
         return cv2.cvtColor(image, _TO_GREY[color])
-    return image.reshape(image.shape[:2])
+    return image if image.ndim == 2 else image.reshape(image.shape[:2])
 
 
 def check_frame(shape: tuple[int, ...], dtype: object, color: Color) -> None:

@@ -213,6 +213,8 @@ class ViewClassifier(LoadedModel):
         grey = cast(Picture, self._gpu_frames.grey(item.image if isinstance(item, Frame) else item, color))
         if not isinstance(item, Frame):
             return Frame(grey, index, time_s)
+        if grey is item.image and isinstance(item.time_s, float):  # true of a feed's frames, and `replace` is slow
+            return item
         return replace(item, image=grey, time_s=math.nan if item.time_s is None else float(item.time_s))
 
     def _infer(self, pending: _Pending, one_lane: bool = False) -> _Inferred:
