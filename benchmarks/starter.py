@@ -23,6 +23,21 @@ NOT_CARDIAC = ("LUNG", "FETAL_HEAD")
 FPS = 30
 SPLICED_CLIPS = 50
 TIMED_ROUNDS = 10
+# By name, a change and how often it is drawn for each still.
+DISPLAYS = {
+    "pasted": (screens.paste, 3),
+    "restyled": (screens.restyle, 1),
+    "mirrored": (lambda scan, _: scan[:, ::-1], 1),
+    "apex_down": (lambda scan, _: scan[::-1], 1),
+    "colour_doppler": (screens.colour_doppler, 1),
+    "spectral_doppler": (screens.spectral_doppler, 1),
+    "m_mode": (screens.m_mode, 1),
+}
+LAYOUTS = {
+    "pasted_and_grabbed": (lambda scan, rng: screens.through_grabber(screens.paste(scan, rng), rng), 3),
+    "several": (lambda scan, rng: screens.several([scan], rng), 1),
+    "probe_in_air": (screens.probe_in_air, 1),
+}
 
 
 def count(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
@@ -79,17 +94,8 @@ def follow_splices(model: ViewClassifier, known: list[LabelledFile], unknown: li
     return {"splices": outcomes.total(), **outcomes, "longest_lag_s": round(max(lags_s), 2)}
 
 
-def redraw(model: ViewClassifier, files: list[LabelledFile]) -> dict[str, Counter[str]]:
+def redraw(model: ViewClassifier, files: list[LabelledFile], changes: dict) -> dict[str, Counter[str]]:
     """Each still under each change that training never draws, against its own label and its clean decision."""
-    changes = {
-        "pasted": (screens.paste, 3),
-        "restyled": (screens.restyle, 1),
-        "mirrored": (lambda scan, _: scan[:, ::-1], 1),
-        "apex_down": (lambda scan, _: scan[::-1], 1),
-        "colour_doppler": (screens.colour_doppler, 1),
-        "spectral_doppler": (screens.spectral_doppler, 1),
-        "m_mode": (screens.m_mode, 1),
-    }
     rng, counts = np.random.default_rng(0), defaultdict(Counter)
     for file in files:
         scan = next(iter(open_video(file.path))).image
@@ -127,7 +133,7 @@ def main() -> None:
             "camus_test": count(model, test),
             "other_scanners": {name: count(model, files) for name, files in elsewhere.items()},
             "other_scanners_mirrored": {name: count_mirrored(model, files) for name, files in elsewhere.items()},
-            "camus_test_redrawn": redraw(model, test),
+            "camus_test_redrawn": redraw(model, test, DISPLAYS) | redraw(model, test, LAYOUTS),
             "splices": follow_splices(model, test, not_cardiac),
         }
         if options.against:

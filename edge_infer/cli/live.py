@@ -48,7 +48,8 @@ def run_live(
         print_note(f"{job.about} {describe_backend(model)}")
         player = _Player(model, print_rows, stall_s, duration_s)
         if preview_port is not None:
-            preview = stack.enter_context(closing(Preview(preview_port, floor=model.manifest.scorer.floor)))
+            preview = Preview(preview_port, floor=model.manifest.scorer.floor, stall_s=stall_s)
+            stack.callback(preview.close)
             tunnel = f"ssh -L {preview.port}:127.0.0.1:{preview.port} CART"
             print_note(f"Preview: {preview.url} (from elsewhere, first: {tunnel})")
             player.painters.append(lambda step: preview.show(step.result, step.frame))

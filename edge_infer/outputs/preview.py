@@ -3,6 +3,7 @@
 import secrets
 import socketserver
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
@@ -12,7 +13,9 @@ from edge_infer.errors import UsageError
 from edge_infer.outputs import PREVIEW_PORT, page
 from edge_infer.outputs.picture import HEIGHT, WIDTH, Painter
 from edge_infer.sources import Frame
-from edge_infer.views.results import FrameResult
+from edge_infer.views import STALL_S
+from edge_infer.views.live import no_signal
+from edge_infer.views.results import FrameResult, LiveResult
 
 # It asks for each picture in turn, and so can take the last one down when no answer comes.
 _SCRIPT = """
@@ -49,8 +52,9 @@ class _Server(socketserver.ThreadingTCPServer):
 class Preview:
     """Draws only when a browser asks. The address holds a key, so other users and other sites cannot look in."""
 
-    def __init__(self, port: int = PREVIEW_PORT, *, floor: float = 0.0) -> None:
-        self._shown: tuple[FrameResult, Frame | None] | None = None
+    def __init__(self, port: int = PREVIEW_PORT, *, floor: float = 0.0, stall_s: float = STALL_S) -> None:
+        self._shown: tuple[FrameResult, Frame | None, float] | None = None  # and when, by time.monotonic
+        self._stall_s = stall_s
         self._painter, self._painting = Painter(floor), threading.Lock()
         key, answer = secrets.token_urlsafe(12), self._answer
 
@@ -79,7 +83,7 @@ class Preview:
         self._thread.start()
 
     def show(self, result: FrameResult, frame: Frame | None) -> None:
-        self._shown = result, frame
+        self._shown = result, frame, time.monotonic()
 
     def close(self) -> None:
         self._server.shutdown()
@@ -93,5 +97,9 @@ class Preview:
             return 404, "text/plain", b"Open the whole address that edge-infer printed."
         if not (shown := self._shown):
             return 204, "image/jpeg", b""
+        result, frame, shown_at_s = shown
+        silent_s = time.monotonic() - shown_at_s
+        if isinstance(result, LiveResult) and frame and silent_s > self._stall_s:  # whoever calls `show` is held up
+            result, frame = no_signal(result, silent_s), None
         with self._painting:
-            return 200, "image/jpeg", cv2.imencode(".jpg", self._painter.draw(*shown)[..., ::-1])[1].tobytes()
+            return 200, "image/jpeg", cv2.imencode(".jpg", self._painter.draw(result, frame)[..., ::-1])[1].tobytes()

@@ -19,7 +19,7 @@ from edge_infer.backends.base import Outputs, Scan
 from edge_infer.errors import InputError, UsageError
 from edge_infer.kernels.cuda.memory import CudaArray
 from edge_infer.model_folder import LoadedModel, ModelFolder, Observer, ViewHead
-from edge_infer.preprocess import Prepared, find_scan_area
+from edge_infer.preprocess import Prepared, locate_scan
 from edge_infer.preprocess.tracking import AreaTracker
 from edge_infer.sources import Clip, Frame, InputFile, open_video
 from edge_infer.sources.camera import LiveSource, Realtime
@@ -103,7 +103,7 @@ class ViewClassifier(LoadedModel):
     def predict(self, frame: AnyFrame, color: Color = "rgb") -> FrameResult:
         """Decide on one uint8 frame, (H, W) or (H, W, 3), by itself. Keeps no state."""
         grey = self._as_frame(frame, color, 0, 0.0)
-        scan = Scan(grey.image, partial(find_scan_area, grey.image, grey.region))
+        scan = Scan(grey.image, partial(locate_scan, grey))
         return self._decide(self._infer(_Pending(grey, scan)), None, None).result
 
     def stream(
@@ -231,7 +231,9 @@ class ViewClassifier(LoadedModel):
         nearest = listed.index(score)
         shares = self._rule.probabilities(listed)
         reason: Reason | None = None
-        if prepared.blank or not self._rule.accepts(score, self.classes[nearest]):
+        if prepared.area.rejection:
+            reason = prepared.area.rejection
+        elif prepared.blank or not self._rule.accepts(score, self.classes[nearest]):
             reason = "blank" if prepared.blank or prepared.area.outline is None else "unknown_view"
         elif len(shares) > 1 and shares[nearest] < self._rule.least_odds * sorted(shares)[-2]:
             reason = "unsure"

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Reason = Literal["unknown_view", "unsure", "blank", "unsettled", "not_wanted", "incomplete", "no_signal"]
+Reason = Literal[
+    "unknown_view", "unsure", "blank", "several_scans", "unsettled", "not_wanted", "incomplete", "no_signal"
+]
+NOT_ONE_SCAN = ("blank", "several_scans")  # the score of such a frame means nothing
 _WORDS: dict[Reason | None, str] = {"unsure": "unsure", "not_wanted": "not wanted", "no_signal": "no signal"}
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median_low
 
 from edge_infer.views.clock import FrameClock
-from edge_infer.views.results import Reason
+from edge_infer.views.results import NOT_ONE_SCAN, Reason
 
 WINDOW_S = 0.5
 
@@ -52,7 +52,7 @@ class Smoother:
         while window and time_s - window[0][0] > WINDOW_S - 1e-4:
             window.popleft()
         window.append((time_s, reading))
-        if reading.reason == "blank" or not reading.score <= self._far[reading.nearest]:
+        if reading.reason in NOT_ONE_SCAN or not reading.score <= self._far[reading.nearest]:
             self._shown = None
             return reading
 
@@ -69,7 +69,8 @@ class Smoother:
 
     def _summarise(self, readings: list[Reading]) -> Reading:
         # Taking the score from the frames behind the label keeps it on the label's side of the threshold.
-        backers = [r for r in readings if r.vote == self._shown and r.reason != "blank" and r.score < math.inf]
+        scored = (r for r in readings if r.reason not in NOT_ONE_SCAN and r.score < math.inf)
+        backers = [r for r in scored if r.vote == self._shown]
         if not backers:
             backers = [replace(readings[-1], reason="unsettled")]
         scores: dict[tuple[Reason | None, int], list[float]] = {}

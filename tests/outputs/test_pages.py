@@ -14,7 +14,9 @@ import pytest
 
 from edge_infer import Frame
 from edge_infer.outputs.clip_report import ClipSection
+from edge_infer.outputs.picture import Painter
 from edge_infer.outputs.preview import Preview
+from edge_infer.views.results import LiveResult
 from edge_infer.views.steps import LiveStep
 from tests.support.films import write_films
 from tests.support.scans import cli, on_screen, scan, scans, write_video
@@ -108,3 +110,16 @@ def test_the_preview_shows_the_scan_and_takes_it_down_when_the_run_ends(tab, mod
         tab.wait_for_function("() => document.querySelector('img').naturalWidth === 640")
     tab.wait_for_selector("text=Not connected.")
     assert not tab.is_visible("img")
+
+
+def test_the_preview_withdraws_the_view_while_the_run_is_held_up(model, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(
+        Painter, "draw", lambda _, result, frame: drawn.append((result.word, frame)) or np.dstack([scan()] * 3)
+    )
+    result, frame = LiveResult(**vars(model.predict(scan()))), Frame(scan(), 0, 0.0)
+    for stall_s in (60, 1e-6):
+        with closing(Preview(0, stall_s=stall_s)) as preview:
+            preview.show(result, frame)
+            DIRECT.open(f"{preview.url}picture").close()
+    assert drawn == [("four", frame), ("no signal", None)]

@@ -14,6 +14,7 @@ from edge_infer.progress import Progress
 from edge_infer.sources import open_video
 from edge_infer.system.thinning import ThinnedList
 from edge_infer.views.classifier import ViewClassifier
+from edge_infer.views.results import NOT_ONE_SCAN
 from edge_infer.views.steps import Step
 
 _FEATURES_PER_FILE = 8
@@ -59,7 +60,7 @@ def run_model(model: ModelFolder[ViewHead], samples: list[Sample], backend: str,
         number, embeddings = len(clips), ThinnedList[Floats](_KEPT_FRAMES)
 
         def keep(step: Step) -> None:
-            if step.raw.reason != "blank":
+            if step.raw.reason not in NOT_ONE_SCAN:
                 frames.append((number, step.raw.nearest, step.raw.score, step.raw.reason is None))
             if not step.blank:
                 embeddings.append(step.outputs["embedding"][0])
