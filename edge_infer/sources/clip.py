@@ -14,6 +14,10 @@ MAX_FRAME_PIXELS = 8192 * 8192
 ASSUMED_FPS = 30.0
 
 
+class ContentError(Exception):
+    """Why a file cannot be read, raised where its path is not at hand. `Clip` makes an InputError of it."""
+
+
 class Clip(ABC):
     """A video, cine or still. It holds no file open, and each iteration starts from the first frame.
 
@@ -62,5 +66,7 @@ class Clip(ABC):
             yield
         except InputError:
             raise
+        except ContentError as error:
+            raise InputError(self.path, str(error)) from None
         except Exception as error:  # decoders raise nearly any type on a damaged file
             raise InputError(self.path, self._describe(error)) from error

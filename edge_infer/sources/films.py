@@ -32,6 +32,10 @@ def read_film(path: str | PathLike[str], any_modality: bool = False) -> Film:
         disqualified = clip.disqualified
     elif kind == "video":
         raise OtherModalityError(path, _VIDEO)
+    elif kind in ("nifti", "meta_image"):
+        from edge_infer.sources.stack import StackFilm
+
+        clip = StackFilm(path, kind)
     elif (image := read_grey_png(path)) is not None:
         return Film(image)
     else:

@@ -19,3 +19,11 @@ def range_in_use(values: Picture) -> tuple[float, float]:
     sample = values[::step, ::step]
     black, white = np.percentile(sample[np.isfinite(sample)], (0.3, 99.7)).tolist()
     return black, white if white > black else black + 1
+
+
+def range_of_bits_in_use(lowest: float, highest: float) -> tuple[int, int]:
+    """Black and white for a scan: the ends of the fewest bits, from 8 up, that hold its values."""
+    if -lowest <= highest / 4:  # lossy compression rings a little below black
+        return 0, 2 ** max(8, int(highest).bit_length()) - 1
+    half = 2 ** max(7, int(max(highest, -lowest - 1)).bit_length())
+    return -half, half - 1

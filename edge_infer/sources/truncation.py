@@ -6,29 +6,25 @@ they are often wrong too.
 
 import os
 import re
-from pathlib import Path
 from typing import BinaryIO
 
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _PACKET_START = re.compile(rb"\x00\x00\x01[\xe0-\xef]")  # of video, in an MPEG program stream
-_MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"skip", b"wide", b"uuid", b"sidx", b"styp")
+MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"mfra", b"free", b"skip", b"wide", b"uuid", b"sidx", b"styp")
 
 
-def missing_bytes(path: Path, container: str) -> int:
+def missing_bytes(file: BinaryIO, container: str) -> int:
     """How many bytes the end of the file lacks; 0 if none, or if the container (by FFmpeg's name) does not say."""
     readers = {"avi": _avi_size, "mov": _mp4_size, "matroska": _matroska_size, "asf": _asf_size}
     if (reader := readers.get(container.partition(",")[0])) is None:
         return 0
-    with path.open("rb") as file:
-        return max(0, reader(file) - file.seek(0, os.SEEK_END))
+    file.seek(0)
+    return max(0, reader(file) - file.seek(0, os.SEEK_END))
 
 
-def ends_early(path: Path, container: str) -> bool:
+def ends_early(file: BinaryIO, container: str) -> bool:
     """For formats that state no size: whether the file stops inside a packet, or before its closing mark."""
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 70_000))
-        tail = file.read()
+    tail = _tail(file, 70_000)
     if container == "gif":
         return not tail.rstrip(b"\0\r\n ").endswith(b";")
     if container == "mpegts":  # a packet starts with G, and may have a stamp before it or a checksum after it
@@ -41,11 +37,19 @@ def ends_early(path: Path, container: str) -> bool:
     return False
 
 
-def ends_in_zeros(path: Path) -> bool:
+def ends_in_zeros(file: BinaryIO) -> bool:
     """A copy that was given its full size and then interrupted does. Padding is shorter."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 4096))
-        return not any(file.read())
+    return not any(_tail(file, 4096))
+
+
+def asf_properties(file: BinaryIO) -> bytes:
+    """What follows the identifier of the file properties object."""
+    return file.read(65_536).partition(_ASF_FILE_PROPERTIES)[2]
+
+
+def _tail(file: BinaryIO, count: int) -> bytes:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - count))
+    return file.read()
 
 
 def _avi_size(file: BinaryIO) -> int:
@@ -57,7 +61,7 @@ def _avi_size(file: BinaryIO) -> int:
 
 def _mp4_size(file: BinaryIO) -> int:
     end = 0
-    while (head := file.read(16))[4:8] in _MP4_BOXES:
+    while (head := file.read(16))[4:8] in MP4_BOXES:
         size = int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4], "big")
         if not 8 <= size < 2**48:  # 0: it runs to the end of the file
             break
@@ -75,6 +79,6 @@ def _matroska_size(file: BinaryIO) -> int:
 
 
 def _asf_size(file: BinaryIO) -> int:
-    _, _, properties = file.read(65_536).partition(_ASF_FILE_PROPERTIES)
+    properties = asf_properties(file)
     streamed = int.from_bytes(properties[72:73], "little") & 1
     return 0 if streamed else int.from_bytes(properties[24:32], "little")

@@ -166,7 +166,7 @@ def test_malformed_timing_tag_is_passed_over(tmp_path):
 def test_header_that_contradicts_its_jpeg(tmp_path):
     data = compressed(uid.JPEGLSLossless)
     data.Rows = 200
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match="frames of 140 x 120, but its header says 140 x 200"):
         list(open_video(save(data, tmp_path / "a.dcm")))
 
 

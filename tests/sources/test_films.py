@@ -5,13 +5,14 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 from pydicom import Dataset
 
 from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.preprocess import prepare_film
 from edge_infer.sources import grey_png
 from edge_infer.sources.films import read_film
+from tests.support.dicom_files import write
 from tests.support.films import film
 from tests.support.scans import dicom, save
 
@@ -54,6 +55,59 @@ def difference(path):
 def test_dicom(tmp_path, name):
     pixels, tags = VARIANTS[name]
     assert difference(save(dicom(pixels, bits=12, Modality="DX", **tags), tmp_path / "IM1")) < 1
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+@pytest.mark.parametrize(("stored", "intercept", "first"), [(DEEP, -1024, -1024), (DEEP.view("i2"), 40_000, 40_000)])
+def test_the_sign_of_a_tables_first_value_follows_the_rescaled_values(tmp_path, implicit, stored, intercept, first):
+    (item,) = table(np.arange(4096))
+    item.add_new("LUTDescriptor", "SS" if first < 0 else "US", [4096, first, 12])
+    data = dicom(stored, bits=13, Modality="DX", RescaleSlope=1, RescaleIntercept=intercept, VOILUTSequence=[item])
+    assert difference(write(data, tmp_path / "a.dcm", implicit)) < 1
+
+
+def bordered(**tags):
+    """The film from row and column 21 on, inside a bright border that is uneven."""
+    pixels = np.random.default_rng(0).integers(3800, 4096, np.add(FILM.shape, 40)).astype(np.uint16)
+    pixels[20:-20, 20:-20] = DEEP // 2
+    return dicom(pixels, bits=12, Modality="DX", **tags)
+
+
+@pytest.mark.parametrize("ends", [(3800, 4095), (4095, 3800)])
+def test_a_range_of_padding(tmp_path, ends):
+    data = bordered()
+    data.add_new("PixelPaddingValue", "US", ends[0])
+    data.add_new("PixelPaddingRangeLimit", "US", ends[1])
+    assert difference(save(data, tmp_path / "a.dcm")) < 1
+
+
+def test_shutters(tmp_path):
+    def shown(shape, **tags):
+        return read_film(save(bordered(ShutterShape=shape, **tags), tmp_path / "a.dcm")).image
+
+    def rectangle(*edges):
+        names = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
+        return {f"Shutter{name}Edge": edge for name, edge in zip(names, edges, strict=True)}
+
+    bottom, right = (20 + length for length in FILM.shape)
+    alone = read_film(save(dicom(DEEP // 2, bits=12, Modality="DX"), tmp_path / "alone.dcm")).image
+    np.testing.assert_array_equal(shown("RECTANGULAR", **rectangle(21, right, 21, bottom)), alone)
+    corners = [21, 21, 21, right, 60, right, 60, 21]
+    assert shown("POLYGONAL", VerticesOfThePolygonalShutter=corners).shape == (40, FILM.shape[1])
+    circle = {"CenterOfCircularShutter": [60, 70], "RadiusOfCircularShutter": 30}
+    half = shown(["RECTANGULAR", "CIRCULAR"], **rectangle(70, right, 21, bottom), **circle)
+    assert (half.shape, half[:8, -8:].any(), half[25:35].any()) == ((61, 31), False, True)
+    np.testing.assert_array_equal(shown("RECTANGULAR", **rectangle(0, 0, 0, 0)), shown(""))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("mark", [{254: 1}, {255: 2}])
+def test_a_tiffs_thumbnail_is_no_second_film(tmp_path, order, mark):
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "a.tif", new=True) as file:
+        for page, tags in [(FILM, {}), (FILM[::4, ::4], mark)][::order]:
+            Image.fromarray(page).save(file, "TIFF", tiffinfo=tags)
+            file.newFrame()
+    np.testing.assert_array_equal(read_film(tmp_path / "a.tif").image, FILM)
 
 
 def test_a_window_is_applied(tmp_path):

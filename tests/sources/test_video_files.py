@@ -1,6 +1,8 @@
 import wave
 
+import av
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -59,6 +61,19 @@ def test_odd_size_and_rotation_tag(tmp_path):
     assert difference(next(iter(open_video(path))).image, upright) < 1
 
 
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize(("hflip", "vflip"), [(True, False), (False, True), (True, True)])
+def test_mirror_tag(tmp_path, degrees, hflip, vflip):
+    with av.open(tmp_path / "a.mov", "w") as container:
+        stream = container.add_stream("png", 30)
+        stream.codec_context.height, stream.codec_context.width = FRAMES[0].shape
+        stream.codec_context.pix_fmt = "gray"
+        stream.set_display_rotation(degrees, hflip=hflip, vflip=vflip)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(FRAMES[0], "gray")), *stream.encode()])
+    shown = np.rot90(FRAMES[0], degrees // 90)[:: -1 if vflip else 1, :: -1 if hflip else 1]
+    np.testing.assert_array_equal(next(iter(open_video(tmp_path / "a.mov"))).image, shown)
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_variable_frame_rate(tmp_path, suffix):
     times_ms = [0, 20, 40, 300, 330, 1000]
@@ -87,6 +102,17 @@ def test_stretch_of_zeros(tmp_path, name, start, end):
     content.tofile(tmp_path / name)
     with pytest.raises(InputError, match="damaged"):
         list(open_video(tmp_path / name))
+
+
+def test_damage_right_after_the_first_key_frame(tmp_path):
+    path = write_video(tmp_path / "a.mp4", FRAMES * 2, "libx264", "yuv420p", options={"movflags": "faststart"})
+    with av.open(path) as container:
+        packets = [packet for packet in container.demux() if packet.size]
+    content = np.fromfile(path, np.uint8)
+    content[packets[1].pos : packets[5].pos] = 0
+    content.tofile(path)
+    with pytest.raises(InputError, match="damaged"):
+        list(open_video(path))
 
 
 def test_truncated_wmv(tmp_path):
@@ -153,6 +179,11 @@ def test_stills_read_as_a_viewer_shows_them(tmp_path):
     Image.fromarray(picture.astype(np.uint16) * 257).save(tmp_path / "16 bits.tif")
     cv2.imwrite(str(tmp_path / "12 bits of colour.png"), np.dstack([picture.astype(np.uint16) * 16] * 3))
     Image.fromarray(picture).convert("P").save(tmp_path / "palette.png")
+    deep = picture.astype(np.uint16) * 16
+    (tmp_path / "12 bits.jpg").write_bytes(imagecodecs.jpeg8_encode(deep, level=99, bitspersample=12))
+    (tmp_path / "12 bits.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep, reversible=True))
+    (tmp_path / "lossless.jpg").write_bytes(imagecodecs.jpeg8_encode(picture, lossless=True))
+    Image.fromarray(picture).save(tmp_path / "misnamed.dcm", "JPEG", quality=98)
     hidden = np.where(picture == 0, 255, picture).astype(np.uint8)
     Image.fromarray(np.dstack([hidden] * 3 + [(picture > 0) * np.uint8(255)])).save(tmp_path / "clear.png")
     for path in tmp_path.iterdir():
