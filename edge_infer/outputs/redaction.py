@@ -75,7 +75,8 @@ def _hulls(piece: Picture) -> list[Picture]:
     """The convex outlines of a mask's parts, since two scans may touch at a waist."""
     for halves in halves_at_waist(piece, Box.from_crop(cv2.boundingRect(piece))):
         return [hull + half[:2] for half in halves for hull in _hulls(half.crop(piece))]
-    return [cv2.convexHull(cv2.findNonZero(piece)).reshape(-1, 2)]
+    contours, _ = cv2.findContours(piece, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    return [cv2.convexHull(np.concatenate(contours)).reshape(-1, 2)]
 
 
 def _speckled(screen: Picture, side: int) -> Picture:
@@ -83,10 +84,12 @@ def _speckled(screen: Picture, side: int) -> Picture:
     pooled = max(1, min(4, min(screen.shape) // side))
     grid = cv2.resize(sample(screen, pooled * side).astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
     roughness = np.abs(grid - cv2.medianBlur(grid, 5))  # which is 0 beside an edge or a line of lettering
-    noise = np.quantile(cv2.blur(roughness, (5, 5))[::4, ::4], 0.2)
-    rough = cv2.medianBlur((roughness > np.clip(2 * noise, *_ROUGH_LEVELS)).view(np.uint8), 7)
+    smoothest_first = np.sort(cv2.blur(roughness, (5, 5))[::4, ::4], axis=None)
+    noise = smoothest_first[len(smoothest_first) // 5]
+    rough = (roughness > np.clip(2 * noise, *_ROUGH_LEVELS)).view(np.uint8)
+    mostly_rough = cv2.blur(rough, (7, 7))  # which rounds to the majority
     narrowest = np.ones((_NARROWEST_TISSUE, _NARROWEST_TISSUE), np.uint8)
-    return cv2.dilate(cv2.morphologyEx(rough, cv2.MORPH_OPEN, narrowest), narrowest)
+    return cv2.dilate(cv2.morphologyEx(mostly_rough, cv2.MORPH_OPEN, narrowest), narrowest)
 
 
 def _lettering(scan: Picture) -> Picture:

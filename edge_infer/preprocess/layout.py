@@ -17,31 +17,34 @@ _WIDEST_WAIST = 0.45  # share of the thinner scan's greatest thickness
 _SMALLEST_PANE = 0.25  # share of the other's area
 _LEAST_ALIKE = 0.7  # one pane's width or height over another's
 _NARROWEST_SCAN, _WIDEST_SCAN = 0.6, 1.65  # width over height
-_LEAST_FILL = 0.42  # share of a pane. A sector fills over half.
+_LEAST_FILL, _LEAST_STACKED_FILL = 0.42, 0.47  # share of a pane. A sector fills over half.
 _APEX_OFF_CENTRE = 0.22  # share of the width
-_LEAST_SOLID = 0.95  # share of a convex outline
+_LEAST_SOLID = 0.92  # share of a convex outline
 _SHALLOWEST_ARC = 0.1  # share of a sector's height
 
 
 def are_thumbnails(pieces: Sequence[Picture], grid_side: int, aspect: float) -> bool:
     """Whether every contour is small and lies away from the middle, which a live scan covers."""
-    scale = np.array([aspect, 1]) / (grid_side * min(aspect, 1))
+    shorter_side, middle = grid_side * min(aspect, 1), grid_side / 2
     for piece in pieces:
         x, y, width, height = cv2.boundingRect(piece)
-        sides = np.array([width, height])
-        off_centre = np.abs((x, y) + sides / 2 - grid_side / 2) - sides / 2
-        if min(sides * scale) >= _LARGEST_THUMBNAIL or max(off_centre * scale) <= _THUMBNAIL_OFF_CENTRE:
+        size = min(aspect * width, height)
+        off_centre = max(aspect * (x - middle), aspect * (middle - x - width), y - middle, middle - y - height)
+        if size >= _LARGEST_THUMBNAIL * shorter_side or off_centre <= _THUMBNAIL_OFF_CENTRE * shorter_side:
             return False
     return True
 
 
+def is_solid(contour: Picture) -> bool:
+    """Whether it nearly fills its convex outline, as two scans together never do."""
+    return cv2.contourArea(contour) >= _LEAST_SOLID * cv2.contourArea(cv2.convexHull(contour))
+
+
 def is_whole_sector(contour: Picture) -> bool:
     """Whether it is convex and ends in an arc, as the deep end of a sector does and a cut by blood does not."""
-    if cv2.contourArea(contour) < _LEAST_SOLID * cv2.contourArea(cv2.convexHull(contour)):
-        return False
     across, down = contour.reshape(-1, 2).T
     corners_down = max(down[across.argmin()], down[across.argmax()])
-    return bool(down.max() - corners_down > _SHALLOWEST_ARC * np.ptp(down))
+    return is_solid(contour) and bool(down.max() - corners_down > _SHALLOWEST_ARC * np.ptp(down))
 
 
 def find_panes(tissue: Picture, aspect: float) -> list[Box]:
@@ -54,7 +57,8 @@ def _split(tissue: Picture, within: Box, aspect: float) -> list[Box]:
     box = Box.from_crop((within.left + x, within.top + y, width, height))
     for pair in halves_at_waist(tissue, box):
         panes = [pane for half in pair for pane in _split(tissue, half, aspect)]
-        if _are_scans([pane.crop(tissue) for pane in panes], aspect):
+        stacked = max(pane.left for pane in panes) < min(pane.right for pane in panes)
+        if _are_scans([pane.crop(tissue) for pane in panes], aspect, stacked):
             return panes
     return [box]
 
@@ -80,13 +84,15 @@ def _waist(tissue: Picture) -> int | None:
     return thinnest if shares[thinnest] < _WIDEST_WAIST else None
 
 
-def _are_scans(panes: list[Picture], aspect: float) -> bool:
+def _are_scans(panes: list[Picture], aspect: float, stacked: bool) -> bool:
     heights, widths = np.array([pane.shape for pane in panes]).T
     alike = min(heights.min() / heights.max(), widths.min() / widths.max()) >= _LEAST_ALIKE
     shapes = aspect * widths / heights
     if not alike or shapes.min() < _NARROWEST_SCAN or shapes.max() > _WIDEST_SCAN:
         return False
-    if np.mean([pane.mean() for pane in panes]) < _LEAST_FILL:
+    # A dark heart's near and far fields look more like two scans than its two walls do.
+    fills = [pane.mean() for pane in panes]
+    if np.mean(fills) < _LEAST_FILL or (stacked and min(fills) < _LEAST_STACKED_FILL):
         return False
     return all(map(_has_apex, panes)) or all(_has_apex(pane[::-1]) for pane in panes)
 

@@ -35,11 +35,7 @@ def without_noise(grid: Picture) -> Picture:
 
 def noisy_background(grid: Picture) -> Background | None:
     """None if the screen has flat parts, as a digital copy has, or if tissue fills it."""
-    words = grid.view(np.uint64)
-    flat = words == (words & np.uint64(255)) * _EIGHT_TIMES
-    # A recorder adds its bars after the noise.
-    between_bars = flat[~flat.all(axis=1)][:, ~flat.all(axis=0)]
-    if np.count_nonzero(between_bars) >= _CLEAN_SCREEN * between_bars.size:
+    if _is_clean(grid):
         return None
     across = len(grid) // _BLOCK
     blocks = grid.reshape(across, _BLOCK, across, _BLOCK).swapaxes(1, 2).reshape(across**2, -1)
@@ -47,22 +43,30 @@ def noisy_background(grid: Picture) -> Background | None:
     if (alike := _darkest_alike(blocks)) is None:
         return None
     # From the upper half alone, since black cuts the lower half off.
-    middle, high = np.quantile(alike, (0.5, 0.977))
-    noise_levels = float(high - middle) / 2
-    return Background(round(middle), noise_levels) if noise_levels >= _LEAST_NOISE_LEVELS else None
+    middle, high = np.searchsorted(np.bincount(alike.ravel()).cumsum() / alike.size, (0.5, 0.977)).tolist()
+    noise_levels = (high - middle) / 2
+    return Background(middle, noise_levels) if noise_levels >= _LEAST_NOISE_LEVELS else None
+
+
+def _is_clean(grid: Picture) -> bool:
+    words = grid.view(np.uint64)
+    varied = (words != (words & np.uint64(255)) * _EIGHT_TIMES).view(np.uint8)
+    _, _, width, height = cv2.boundingRect(varied)  # without a recorder's bars, which it adds after the noise
+    return cv2.countNonZero(varied) <= (1 - _CLEAN_SCREEN) * width * height
 
 
 def _darkest_alike(blocks: Picture) -> Picture | None:
     """The darkest large set of blocks (blocks, points) that differ by no more than their own noise explains."""
-    means, deviations = blocks.mean(axis=1), blocks.std(axis=1)
-    same_level = np.abs(means - means[:, None]) <= 0.3 + deviations[:, None] / 4
-    same_noise = np.abs(deviations - deviations[:, None]) <= deviations[:, None] / 4
+    means, deviations = blocks.mean(axis=1, dtype=np.float32), blocks.std(axis=1, dtype=np.float32)
+    levels, noises = means[::3, None], deviations[::3, None]  # enough candidates for a set so large
+    same_level = np.abs(means - levels) <= 0.3 + noises / 4
+    same_noise = np.abs(deviations - noises) <= noises / 4
     alike = same_level & same_noise
     counts = alike.sum(axis=1)
     common = counts >= _LEAST_BACKGROUND * len(blocks)
     if not common.any():
         return None
-    darkest = means <= means[common].min() + 2
+    darkest = levels[:, 0] <= levels[common].min() + 2
     return np.asarray(blocks[alike[np.argmax(counts * darkest)]])
 
 

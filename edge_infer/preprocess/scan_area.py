@@ -9,15 +9,18 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess.layout import are_thumbnails, find_panes, is_whole_sector
+from edge_infer.preprocess.layout import are_thumbnails, find_panes, is_solid, is_whole_sector
 from edge_infer.preprocess.noise import without_noise
 from edge_infer.preprocess.resize import sample
 from edge_infer.sources import Box, Frame
 from edge_infer.sources.frame import Grey
 
+Rejection = Literal["blank", "several_scans"]
+
 _SMALLEST_SCAN = 0.02  # share of the searched area
 _SMALLEST_WALL = 0.2  # share of the largest piece
 _SMALLEST_PIECE = 0.03  # likewise
+_LIVE_SCAN_ENDS = 0.6  # share of the searched height, or lower
 _LONGEST_ASPECT = 4.5  # longer pieces are banners and bars
 
 
@@ -27,7 +30,7 @@ class ScanArea:
 
     box: Box
     outline: Picture | None  # (points, 2) int32: x and y of the convex outline, in the frame's pixels
-    rejection: Literal["blank", "several_scans"] | None = None  # why no view may be named, whatever the scan shows
+    rejection: Rejection | None = None  # why no view may be named, whatever the scan shows
 
     def mask(self, size_px: int) -> Picture:
         """255 inside the outline and 0 beside it, with the box squashed to (size, size)."""
@@ -69,12 +72,20 @@ def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
         min(searched.top + math.ceil((y + height) * down), searched.bottom),
     )
     outline = ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32)
-    if are_thumbnails(pieces, GRID, across / down):
-        return ScanArea(box, outline, "blank")
-    # With all that is lit, since the tissue mask leaves out the thin walls that join one heart's parts.
-    tissue = cv2.drawContours(np.zeros_like(grid), pieces, -1, 1, cv2.FILLED)
-    cv2.drawContours(tissue, pieces_of_scan(masks.lit), -1, 1, cv2.FILLED)
-    return ScanArea(box, outline, "several_scans" if len(find_panes(tissue, across / down)) > 1 else None)
+    return ScanArea(box, outline, _judge_layout(pieces, masks.lit, across / down))
+
+
+def _judge_layout(pieces: Sequence[Picture], lit: Picture, aspect: float) -> Rejection | None:
+    if are_thumbnails(pieces, len(lit), aspect):
+        return "blank"
+    # The tissue mask leaves out the thin walls that join one heart's parts, and much of a dim second scan.
+    lit_pieces = pieces_of_scan(lit)
+    if len(lit_pieces) == 1 and is_solid(lit_pieces[0]):  # as is usual, and halves the search's time
+        return None
+    silhouette = np.zeros_like(lit)
+    for contours in (pieces, lit_pieces):
+        cv2.drawContours(silhouette, contours, -1, 1, cv2.FILLED)
+    return "several_scans" if len(find_panes(silhouette, aspect)) > 1 else None
 
 
 class _Piece(NamedTuple):
@@ -88,10 +99,13 @@ def pieces_of_scan(mask: Picture) -> Sequence[Picture]:
     contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     pieces = []
     for contour in contours:
+        area = cv2.contourArea(contour)
+        if area < _SMALLEST_PIECE * _SMALLEST_SCAN * mask.size:  # a speck, of which there can be hundreds
+            continue
         left, top, width, height = cv2.boundingRect(contour)
         banner = (top == 0 or top + height == len(mask)) and height < 0.15 * len(mask) and width > 1.5 * height
         if not banner and max(width, height) <= _LONGEST_ASPECT * min(width, height):
-            pieces.append(_Piece(contour, cv2.contourArea(contour), Box(left, top, left + width, top + height)))
+            pieces.append(_Piece(contour, area, Box(left, top, left + width, top + height)))
     largest = max(pieces, key=lambda piece: piece.area, default=None)
     if not largest or largest.area < _SMALLEST_SCAN * mask.size:
         return []
@@ -104,6 +118,7 @@ def pieces_of_scan(mask: Picture) -> Sequence[Picture]:
         for piece in pieces
         if piece.area >= _SMALLEST_PIECE * largest.area and start <= (piece.box.left + piece.box.right) / 2 <= end
     ]
-    if len(kept) > 1 and is_whole_sector(largest.contour):  # so what lies below it is a row of thumbnails
+    # Thumbnails lie below a whole live scan. Below a small scan lies a spectrum, which must be seen to be rejected.
+    if len(kept) > 1 and largest.box.bottom > _LIVE_SCAN_ENDS * len(mask) and is_whole_sector(largest.contour):
         kept = [piece for piece in kept if piece.box.top < largest.box.bottom or piece.area >= wall_area]
     return [piece.contour for piece in kept]
