@@ -19,6 +19,7 @@ from edge_infer.outputs.paths import OutputPaths
 from edge_infer.outputs.rows import Row
 from edge_infer.outputs.summary import Summary
 from edge_infer.progress import SILENT, Progress
+from edge_infer.sources import PassedOver
 from edge_infer.system import atomic
 from edge_infer.system.text import plural
 from edge_infer.views.drift import Drift
@@ -129,7 +130,7 @@ class FileRun:
 @dataclass
 class Totals:
     summary: Summary
-    passed_over: int
+    passed_over: list[PassedOver]
     words: Counter[str] = field(default_factory=Counter)  # of the files that were read whole
     failures: int = 0
     scored: int = 0  # files with a result, whole or not
@@ -143,7 +144,7 @@ class Totals:
         self.scored += outcome.scored
         self.drift = outcome.drift or self.drift
         if outcome.result is None:
-            self.passed_over += 1
+            self.passed_over.append(PassedOver(outcome.path, f"is no {self.summary.modality}"))
         elif isinstance(outcome.result, InputError) or outcome.failure:
             self.failures += 1
             self.out_of_reach += not is_readable(outcome.path)
@@ -162,5 +163,6 @@ class Totals:
         if self.drift:
             lines.append(str(self.drift))
         if self.passed_over:
-            lines.append(f"Passed over {plural(self.passed_over, 'file')}: hidden, or no {self.summary.modality}.")
+            others = plural(len(self.passed_over), "file")
+            lines.append(f"Passed over {others}: hidden, repeated, or no {self.summary.modality}.")
         return lines

@@ -10,7 +10,7 @@ from typing import Any
 from edge_infer.backends import load_backend
 from edge_infer.errors import InputError
 from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
-from edge_infer.sources import Box, InputFile, expand_folders
+from edge_infer.sources import Box, InputFile, PassedOver, expand_folders
 from edge_infer.tasks import TASKS, Task
 from edge_infer.views.drift import Drift
 from edge_infer.views.results import ClipResult
@@ -43,11 +43,11 @@ class Outcome:
         return InputError(self.path, self.result.error) if self.result.error else None
 
 
-def list_files(inputs: list[Path]) -> tuple[list[InputFile], int]:
-    """The files in and below `inputs`, and how many others were passed over."""
+def list_files(inputs: list[Path]) -> tuple[list[InputFile], list[PassedOver]]:
+    """The files in and below `inputs`, and the others, which are passed over."""
     paths, passed_over = expand_folders(inputs)
     named = set(inputs)
-    return [InputFile(path, path in named, number) for number, path in enumerate(dict.fromkeys(paths))], passed_over
+    return [InputFile(path, path in named, number) for number, path in enumerate(paths)], passed_over
 
 
 def is_readable(path: Path) -> bool:

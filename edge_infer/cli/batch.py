@@ -16,7 +16,13 @@ from edge_infer.sources import Clip
 from edge_infer.sources.clip import ASSUMED_FPS
 
 
-def run_batch(run: FileRun, json: bool, print_rows: bool, captions: Mapping[Path, str] | None = None) -> int:
+def run_batch(
+    run: FileRun,
+    json: bool,
+    print_rows: bool,
+    captions: Mapping[Path, str] | None = None,
+    list_passed_over: bool = False,
+) -> int:
     """Returns the exit status. With `print_rows`, standard output has a row for each frame or film."""
     with ExitStack() as stack:
         about = run.job.about
@@ -29,6 +35,11 @@ def run_batch(run: FileRun, json: bool, print_rows: bool, captions: Mapping[Path
             printer.show(outcome)
     for line in run.totals.describe():
         print_note(line)
+    if list_passed_over:
+        for path, cause in run.totals.passed_over:
+            print_note(f"  {path}: {cause}")
+    elif run.totals.passed_over:
+        print_note("--list-passed-over names them.")
     print_written(*run.written)
     return 0 if run.totals.words and not run.totals.failures else 1
 

@@ -40,6 +40,9 @@ def run(
     crop: Annotated[
         str | None, _input(metavar="X,Y,WIDTH,HEIGHT", help="Look for the scan only here, in pixels.")
     ] = None,
+    list_passed_over: Annotated[
+        bool, _input("--list-passed-over", help="Name each file in a folder that was passed over, with the cause.")
+    ] = False,
     model: Model = None,
     only: Annotated[
         list[str] | None,
@@ -82,6 +85,7 @@ def run(
         (preview_port != PREVIEW_PORT and not preview, "--preview-port needs --preview"),
         ((size or fps or pixel_format) and camera is None, "--size, --fps and --pixel-format need --camera"),
         ((ray or restart) and live, "--ray and --restart are for files, and go with neither --camera nor --realtime"),
+        (list_passed_over and live, "--list-passed-over goes with neither --camera nor --realtime"),
     ):
         if wrong:
             raise UsageError(cause)
@@ -101,7 +105,8 @@ def run(
     print_rows = output == Path("-")
     outputs = OutputPaths(None if print_rows else output, overlay, report)
     if not live:
-        raise Exit(run_batch(FileRun(job, inputs, outputs, ray, restart), json, print_rows))
+        files = FileRun(job, inputs, outputs, ray, restart)
+        raise Exit(run_batch(files, json, print_rows, list_passed_over=list_passed_over))
     from edge_infer.cli.live import run_live
     from edge_infer.sources.camera import Camera
 

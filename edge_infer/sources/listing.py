@@ -61,8 +61,8 @@ def list_scans(folder: Path) -> Listing:
     return listing
 
 
-def list_inputs(inputs: list[Path]) -> Listing:
-    """The inputs, with each folder replaced by its scans. A scan that several paths lead to is listed once."""
+def expand_folders(inputs: list[Path]) -> tuple[list[Path], list[PassedOver]]:
+    """The inputs with each folder replaced by its scans, and what was passed over. No scan is found twice."""
     paths, others = [], []
     for path in inputs:
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
@@ -74,13 +74,7 @@ def list_inputs(inputs: list[Path]) -> Listing:
     repeats = _repeats(paths, named=set(inputs))
     scans = [path for path in dict.fromkeys(paths) if path not in repeats]
     others += [PassedOver(path, "is scored under another name") for path in sorted(repeats)]
-    return Listing(scans, list(dict.fromkeys(others)))
-
-
-def expand_folders(inputs: list[Path]) -> tuple[list[Path], int]:
-    """The inputs with each folder replaced by its scans, and how many files were passed over."""
-    listing = list_inputs(inputs)
-    return listing.scans, listing.passed_over
+    return scans, list(dict.fromkeys(others))
 
 
 def _repeats(paths: list[Path], named: set[Path]) -> set[Path]:

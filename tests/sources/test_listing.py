@@ -6,9 +6,8 @@ import pytest
 from PIL import Image
 
 from edge_infer import InputError, open_video
-from edge_infer.sources import list_scans
-from edge_infer.sources.listing import list_inputs
-from tests.support.scans import scan
+from edge_infer.sources import expand_folders, list_scans
+from tests.support.scans import cli, dicom, save, scan
 
 
 def still(path):
@@ -39,15 +38,15 @@ def test_a_scan_is_listed_once_and_by_its_own_path(tmp_path):
     for name, target in (links | {"shown": hidden.parent}).items():
         (tmp_path / "in" / name).symlink_to(target)
     expected = [own, tmp_path / "in/o1/b.png", tmp_path / "in/shown/c.png"]
-    assert list_inputs([tmp_path / "in"]).scans == expected
-    assert list_inputs([tmp_path / "in", tmp_path / "in/z", tmp_path / "elsewhere", own]).scans == expected
+    assert expand_folders([tmp_path / "in"])[0] == expected
+    assert expand_folders([tmp_path / "in", tmp_path / "in/z", tmp_path / "elsewhere", own])[0] == expected
 
 
 def test_a_link_that_the_user_names_is_kept(tmp_path):
     own, link = still(tmp_path / "a.png"), tmp_path / "b.png"
     link.symlink_to(own)
-    assert list_inputs([own, link]).scans == [own, link]
-    assert list_inputs([tmp_path, link]).scans == [link]
+    assert expand_folders([own, link])[0] == [own, link]
+    assert expand_folders([tmp_path, link])[0] == [link]
 
 
 def test_what_is_passed_over_has_a_name_and_a_cause(tmp_path):
@@ -58,12 +57,24 @@ def test_what_is_passed_over_has_a_name_and_a_cause(tmp_path):
     (tmp_path / "frames.raw").write_bytes(b"\x08\0 as DICOM starts")
     with zipfile.ZipFile(tmp_path / "letter.docx", "w") as letter:
         letter.write(own, "logo.png")
-    listing = list_inputs([tmp_path])
-    assert listing.scans == [own]
-    assert {path.name: cause.partition(",")[0] for path, cause in listing.others} == {
+    scans, others = expand_folders([tmp_path])
+    assert scans == [own]
+    assert {path.name: cause.partition(",")[0] for path, cause in others} == {
         ".trash": "is hidden",
         "again.png": "is scored under another name",
         "report.pdf": "is a PDF",
         "frames.raw": "is not a video",
         "letter.docx": "is not a video",
     }
+
+
+def test_run_names_what_it_passed_over(tmp_path):
+    still(tmp_path / "a.png")
+    (tmp_path / "notes.txt").write_text("words")
+    save(dicom(scan(), Modality="CT"), tmp_path / "IM1")
+    (tmp_path / "IM2").touch()
+    lines = cli("run", "--video", tmp_path, "--list-passed-over", status=1).stderr.splitlines()
+    assert lines[-2:] == [
+        f"  {tmp_path / 'notes.txt'}: is not a video, image or DICOM file",
+        f"  {tmp_path / 'IM1'}: is no ultrasound",
+    ]
