@@ -32,7 +32,7 @@ class DicomClip(Clip):
                 raise OtherModalityError(self.path, "is a DICOM index with no pixels; give its folder instead")
             if "PixelDataProviderURL" in header:
                 raise ContentError("is a DICOM file that keeps its pixels on a server, from which nothing is fetched")
-            if not header.get("Rows") or not header.get("Columns"):
+            if not all(isinstance(side, int) and side for side in (header.get("Rows"), header.get("Columns"))):
                 raise ContentError("is a DICOM file with no pixels, or is cut short")
             self._check_size(header.Columns, header.Rows)
             self._pixels = PixelData(header, syntax, body)

@@ -11,7 +11,7 @@ from edge_infer.errors import InputError, OtherModalityError, UsageError
 from edge_infer.sources.clip import Clip
 from edge_infer.sources.frame import Box
 from edge_infer.sources.kinds import START_BYTES, Kind, kind_of, why_unread
-from edge_infer.sources.packed import open_scan
+from edge_infer.sources.packed import DAMAGED_ARCHIVE, open_scan
 
 
 class InputFile(NamedTuple):
@@ -64,10 +64,11 @@ def file_kind(path: Path) -> Kind | None:
             raise InputError(path, _why_no_file(path))
         with open_scan(path) as file:
             name, start = str(file.name), file.read(START_BYTES)
-    except OSError as error:
-        raise InputError(path, f"cannot be opened ({error.strerror})") from error
-    except EOFError as error:
-        raise InputError(path, "is cut short") from error
+    except InputError:
+        raise
+    except Exception as error:  # unpacking raises nearly any type on a damaged archive
+        refusal = error.strerror if isinstance(error, OSError) else None
+        raise InputError(path, f"cannot be opened ({refusal})" if refusal else DAMAGED_ARCHIVE) from error
     if not start:
         raise InputError(path, "is empty")
     kind = kind_of(name, start)

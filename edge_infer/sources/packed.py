@@ -12,6 +12,7 @@ from typing import BinaryIO, cast
 from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.sources.kinds import START_BYTES, is_hidden_or_index, kind_of
 
+DAMAGED_ARCHIVE = "holds compressed data that is damaged or cut short"
 _ENCRYPTED = 1  # a ZIP member's flag
 
 
@@ -29,7 +30,7 @@ def open_scan(path: Path) -> Iterator[BinaryIO]:
                 file = cast(BinaryIO, stack.enter_context(gzip.GzipFile(fileobj=file)))
             yield file
         except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:  # whose text can name a patient's folder
-            raise InputError(path, "holds compressed data that is damaged or cut short") from error
+            raise InputError(path, DAMAGED_ARCHIVE) from error
 
 
 def is_plain(file: BinaryIO) -> bool:

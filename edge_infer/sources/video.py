@@ -37,6 +37,8 @@ def ready_decoder(container: InputContainer, source: str | Path) -> av.VideoStre
     """The first video stream."""
     for stream in container.streams.video:
         if not stream.disposition & av.stream.Disposition.attached_pic:
+            if stream.codec_context is None:
+                raise InputError(source, "has video in a codec that FFmpeg cannot decode")
             stream.codec_context.thread_count = 1  # the other cores belong to the backbone
             stream.codec_context.options = dict(PIXEL_LIMIT)
             return stream

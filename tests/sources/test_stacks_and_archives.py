@@ -189,7 +189,10 @@ def test_archives_that_are_refused_name_the_cause_and_no_member(tmp_path):
         archive.add(tmp_path / "a.dcm", PATIENT_NAME)
     spoilt = zipped(tmp_path / "spoilt.zip", {PATIENT_NAME: scan}, zipfile.ZIP_STORED)
     spoilt.write_bytes(spoilt.read_bytes().replace(scan[-9000:], bytes(9000)))
+    misnamed = zipped(tmp_path / "misnamed.zip", {f"é{PATIENT_NAME}": scan})
+    misnamed.write_bytes(misnamed.read_bytes().replace("é".encode(), b"\xff\xff"))
     for path, cause in {
+        misnamed: "damaged",
         zipped(tmp_path / "two.zip", {f"{PATIENT_NAME}/1": scan, f"{PATIENT_NAME}/2": scan}): "several scans; unpack",
         zipped(tmp_path / "none.zip", {f"{PATIENT_NAME}.txt": b"words"}): "no scan",
         tmp_path / "a.tar.gz": "TAR archive; unpack",

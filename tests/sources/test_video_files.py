@@ -161,6 +161,13 @@ def test_bad_files_name_themselves_and_the_cause(tmp_path, name, content, cause)
         list(open_video(tmp_path / name))
 
 
+def test_an_unknown_codec_is_named_as_the_cause(tmp_path):
+    path = write_video(tmp_path / "a.mkv", FRAMES[:2])
+    path.write_bytes(path.read_bytes().replace(b"V_MJPEG", b"V_OTHER"))
+    with pytest.raises(InputError, match="codec that FFmpeg cannot decode"):
+        open_video(path)
+
+
 def test_sound_is_no_video(tmp_path):
     with wave.open(str(tmp_path / "sound.wav"), "w") as sound:
         sound.setparams((1, 2, 8000, 0, "NONE", ""))
