@@ -94,9 +94,14 @@ class Exporter(ABC):
 def run_export(
     kind: type[Exporter], checkpoint: str | PathLike[str], out: str | PathLike[str], options: ExportOptions
 ) -> Manifest:
+    with atomic.claim_folder(Path(out), MODEL_FILES, options.force):
+        model = _make_model(kind(Path(checkpoint), options), options)
+        model.write(Path(out), options.force)
+    return model.manifest
+
+
+def _make_model(exporter: Exporter, options: ExportOptions) -> ModelFolder[Any]:
     progress, precision = options.progress, options.precision
-    atomic.check_replaceable(Path(out), MODEL_FILES, options.force)
-    exporter = kind(Path(checkpoint), options)
     fitter = exporter.fitter
     note_too_few(count_patients(fitter.calibration), options.false_rejection_rate, progress)
 
@@ -110,11 +115,9 @@ def run_export(
         cost = check_margin(exporter.score(exact), exporter.score(fitted), precision, options.margin)
         provenance["precision"] = cost | {"unknowns": exporter.unknowns}
 
-    model = fitted.model.with_manifest(
+    return fitted.model.with_manifest(
         calibration=fitted.model.manifest.calibration | {"measured": exporter.measure(fitted)},
         provenance=fitted.model.manifest.provenance | provenance,
         licence=options.licence,
         notice=options.notice,
     )
-    model.write(Path(out), options.force)
-    return model.manifest

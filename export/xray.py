@@ -31,6 +31,7 @@ from edge_infer.training.fewshot.data import film_inputs, read_films
 from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.network import XrayNetwork
 from edge_infer.training.fit import Fitted, Fitter
+from edge_infer.training.splits import assign_splits
 
 _MOST_FILMS = 10_000  # behind the gate's statistics
 _AUGMENTED_COPIES = 2
@@ -75,10 +76,13 @@ class XrayExporter(Exporter):
             raise UsageError(f"{checkpoint}: is a {method} checkpoint, and only subspaces and protonet can be exported")
         source = trained.find_data(options.data)
         samples = read_films(source, trained.recipe, options.progress)
-        if {sample.digest: sample.split for sample in samples} != trained.splits:
+        splits = {sample.digest: sample.split for sample in samples}
+        if splits.keys() != trained.splits.keys() or (options.data and splits != trained.splits):
             raise UsageError(
                 f"{source}: is not the data that was trained on; restore it, and use `calibrate` for other films"
             )
+        # Release 0.1.0 took 17 and 17.0 for two patients, of whom it may have trained on one.
+        samples = assign_splits(samples, trained.recipe.seed, ("calibration",), trained.splits)
         subspaces = self._network.layers.folded(self._network.scale)
         if options.half_weights:
             subspaces = subspaces._replace(first=subspaces.first.astype(np.float16))

@@ -13,6 +13,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
+from edge_infer.data.splits import carried_splits
 from edge_infer.errors import ModelError, UsageError
 from edge_infer.model_folder import CHECKPOINT
 from edge_infer.preprocess.echo import ECHO_METHOD
@@ -64,6 +65,12 @@ class Checkpoint(ABC, Generic[AnyRecipe, AnyNetwork]):
         if given is None and not Path(self.data).exists():
             raise UsageError(f"{self.data}: the training data is no longer there; say where it is with --data")
         return Path(self.data if given is None else given)
+
+    def splits_in(self, data: str | PathLike[str] | None, progress: Progress) -> dict[str, str]:
+        """`splits`, and the split of each file in other `data` that is of one of the same patients."""
+        if data is None or not self.data:
+            return self.splits
+        return carried_splits(self.splits, Path(self.data), Path(data), progress)
 
     @abstractmethod
     def new_network(self, pretrained: bool) -> AnyNetwork: ...

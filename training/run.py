@@ -1,6 +1,8 @@
 """Opens a checkpoint folder for training: a new run, one to resume, or one that has finished."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,18 @@ from edge_infer.training.checkpoint import BEST_WEIGHTS, CHECKPOINT_FILES, RESUM
 _START_AGAIN = "choose another --out, or start again with --force"
 
 
+@contextmanager
+def open_run(kind: type[Checkpoint[Any, Any]], out: Path, recipe: Any, force: bool) -> Iterator["TrainingRun"]:
+    """Claim `out` for the one process that writes. Call it before the data is read, so a wrong call fails at once."""
+    with nullcontext() if distributed.rank() else atomic.claim(out):
+        yield TrainingRun(kind, out, recipe, force)
+
+
 class TrainingRun:
-    """Made before the data is read, so that a wrong call fails at once. Nothing is written until `begin`."""
+    """Nothing is written until `begin`."""
 
     def __init__(self, kind: type[Checkpoint[Any, Any]], out: Path, recipe: Any, force: bool) -> None:
-        self._out, self._force = out, force
+        self.out, self._force = out, force
         self._earlier = earlier = kind.read(out) if (out / CHECKPOINT).exists() and not force else None
         if earlier is None:
             atomic.check_replaceable(out, CHECKPOINT_FILES, force)
@@ -32,15 +41,15 @@ class TrainingRun:
         if not (earlier := self._earlier):
             return False
         if (earlier.splits, earlier.labels_digest) != (checkpoint.splits, checkpoint.labels_digest):
-            raise UsageError(f"{self._out}: was trained on other files, labels or splits; {_START_AGAIN}")
-        if finished := not self.resuming and (self._out / BEST_WEIGHTS).exists():
-            progress.note(f"{self._out} has already finished training.")
+            raise UsageError(f"{self.out}: was trained on other files, labels or splits; {_START_AGAIN}")
+        if finished := not self.resuming and (self.out / BEST_WEIGHTS).exists():
+            progress.note(f"{self.out} has already finished training.")
         return finished
 
     def begin(self, checkpoint: Checkpoint[Any, Any]) -> None:
         def write() -> None:
             if self._earlier is None:
-                with atomic.new_folder(self._out, CHECKPOINT_FILES, self._force) as draft:
+                with atomic.new_folder(self.out, CHECKPOINT_FILES, self._force) as draft:
                     checkpoint.write(draft)
 
         distributed.on_rank_zero(write)

@@ -7,12 +7,13 @@ test         takes no part
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from edge_infer.data.samples import Sample
+from edge_infer.data.splits import stated_splits, trained_splits
 from edge_infer.errors import UsageError
 
 _SHARES = {"calibration": 0.15, "val": 0.10}
@@ -30,10 +31,9 @@ def assign_splits(
 
     `settled` maps file digests to the splits of an earlier training. Their patients stay where they were.
     """
-    settled = settled or {}
-    roles = _stated_roles([replace(sample, split=settled.get(sample.digest)) for sample in samples])
+    roles = trained_splits(((sample.patient, sample.digest) for sample in samples), settled or {})
     fixed = set(roles)
-    roles |= _stated_roles([sample for sample in samples if sample.patient not in fixed])
+    roles |= stated_roles(sample for sample in samples if sample.patient not in fixed)
     labels: dict[int, set[str]] = defaultdict(set)
     for sample in samples:
         labels[sample.patient].add(sample.label)
@@ -52,15 +52,8 @@ def assign_splits(
     return [replace(sample, split=roles[sample.patient]) for sample in samples]
 
 
-def _stated_roles(samples: list[Sample]) -> dict[int, str]:
-    first: dict[int, Sample] = {}
-    for sample in samples:
-        if sample.split and (other := first.setdefault(sample.patient, sample)).split != sample.split:
-            raise UsageError(
-                f"{sample.path}: is in {sample.split}, but {other.path} is in {other.split}, and they are "
-                "of one patient or are the same file; keep each patient in one split"
-            )
-    return {patient: str(sample.split) for patient, sample in first.items()}
+def stated_roles(samples: Iterable[Sample]) -> dict[int, str]:
+    return stated_splits((sample.patient, sample.path, sample.split) for sample in samples)
 
 
 def _hold_out(split: str, share: float, roles: dict[int, str], labels: dict[int, set[str]], free: list[int]) -> None:

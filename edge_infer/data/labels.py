@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_infer.data import nih
+from edge_infer.data.patient_ids import is_rounded
 from edge_infer.errors import UsageError
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import list_scans
@@ -43,10 +44,10 @@ def read_labels(data: Path, progress: Progress = SILENT) -> list[LabelledFile]:
     return files
 
 
-def read_unlabelled(data: Path) -> list[LabelledFile]:
+def read_unlabelled(data: Path, progress: Progress = SILENT) -> list[LabelledFile]:
     """Every scan below a folder, or in a table with a `path` column."""
     if table := _find_table(data):
-        files = _read_table(table, ("path",), SILENT)
+        files = _read_table(table, ("path",), progress)
     else:
         files = [LabelledFile(path, "") for path in list_scans(data).scans]
     if not files:
@@ -100,6 +101,11 @@ def _read_table(table: Path, required: tuple[str, ...], progress: Progress) -> l
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise UsageError(f"{where}: has {len(cells)} cells under {len(header)} headings")
             files.append(_read_row(where, table.parent, dict(zip(header, cells, strict=False)), required))
+    if rounded := sum(is_rounded(file.patient or "") for file in files):
+        progress.note(
+            f"{table}: a spreadsheet has rounded {rounded} of the patient cells, as in 1.2E+11. Patients whose IDs "
+            "round alike are kept together, and count as one. Export the column again, as text."
+        )
     return files
 
 

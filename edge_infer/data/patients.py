@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from edge_infer.data.patient_ids import first_spellings, is_blank
+
 
 class Identity(NamedTuple):
     """What is known of whose a file is."""
@@ -13,7 +15,7 @@ class Identity(NamedTuple):
 
     @property
     def anonymous(self) -> bool:
-        return not (self.named or self.tagged)
+        return is_blank(self.named) and not self.tagged
 
 
 def patient_keys(files: Sequence[Identity]) -> list[str]:
@@ -29,10 +31,13 @@ def patient_keys(files: Sequence[Identity]) -> list[str]:
             key = parent
         return key
 
+    files = [file._replace(named=None) if is_blank(file.named) else file for file in files]
+    spellings = first_spellings(patient for file in files for patient in (file.named, file.tagged) if patient)
     # The table overrides a tag, which anonymisers often share out, unless some file has only that tag to go by.
-    needed_tags = {file.tagged for file in files if not file.named}
+    needed_tags = {spellings[file.tagged] for file in files if file.tagged and not file.named}
     for content, named, tagged in files:
-        for patient in (named, tagged if tagged in needed_tags else None):
-            if patient:
-                parents[root(content)] = root(f"patient {patient.casefold()}")
+        if named:
+            parents[root(content)] = root(f"patient {spellings[named]}")
+        if tagged and spellings[tagged] in needed_tags:
+            parents[root(content)] = root(f"patient {spellings[tagged]}")
     return [root(file.content) for file in files]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,11 +44,18 @@ def read_each(
 
 
 def file_digest(path: Path) -> str:
-    digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+        status = path.stat()
+        return _digest_once(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError as error:
         raise InputError(path, f"cannot be opened ({error.strerror})") from error
+
+
+@lru_cache(maxsize=2**18)
+def _digest_once(path: Path, *_version: int) -> str:
+    """The checks of patients and the job itself go through the same files."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
     return digest.hexdigest()[:32]

@@ -1,5 +1,7 @@
 """The first and the last step of `calibrate`, which both tasks share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,13 +15,14 @@ from edge_infer.scorers import DecisionRule, Mahalanobis
 from edge_infer.system import atomic
 
 
+@contextmanager
 def open_base(
     kind: type[TaskHead], model: str | PathLike[str] | None, out: Path, rate: float, force: bool
-) -> ModelFolder[TaskHead]:
-    """The model to adapt. A wrong rate or destination is refused now, before any file is read."""
+) -> Iterator[ModelFolder[TaskHead]]:
+    """The model to adapt, with `out` claimed. A wrong rate or destination is refused now, before any file is read."""
     patients_needed(rate)
-    atomic.check_replaceable(out, MODEL_FILES, force)
-    return ModelFolder.open_as(kind, model)
+    with atomic.claim_folder(out, MODEL_FILES, force):
+        yield ModelFolder.open_as(kind, model)
 
 
 def calibrated(

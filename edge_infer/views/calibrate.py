@@ -12,13 +12,14 @@ from edge_infer.backends import Backend, load_backend
 from edge_infer.data import UNKNOWN
 from edge_infer.data.labels import read_labels
 from edge_infer.data.samples import Sample, inspect_scans, spelled_as
+from edge_infer.data.splits import with_patients_splits
 from edge_infer.errors import UsageError
 from edge_infer.fitting import FALSE_REJECTION_RATE
 from edge_infer.fitting.calibration import calibrated, open_base
 from edge_infer.fitting.features import FileFeatures, extract_features
 from edge_infer.fitting.site import SiteFit, ViewThreshold, fit_site
 from edge_infer.fitting.threshold import rejected_share
-from edge_infer.model_folder import Manifest, ViewHead
+from edge_infer.model_folder import Manifest, ModelFolder, ViewHead
 from edge_infer.preprocess import prepare
 from edge_infer.progress import SILENT, Progress
 from edge_infer.scorers import REJECTED, DecisionRule
@@ -91,8 +92,15 @@ def calibrate_views(
 
     A label that the model lacks becomes a new view. Files labelled "unknown" are only measured.
     """
-    data, out, rate = Path(data), Path(out), false_rejection_rate
-    base = open_base(ViewHead, model, out, rate, force)
+    with open_base(ViewHead, model, Path(out), false_rejection_rate, force) as base:
+        adapted, found = _adapt(base, Path(data), false_rejection_rate, backend, progress)
+        adapted.write(Path(out), force)
+    return found
+
+
+def _adapt(
+    base: ModelFolder[ViewHead], data: Path, rate: float, backend: str, progress: Progress
+) -> tuple[ModelFolder[ViewHead], ViewCalibration]:
     engine = load_backend(base.network(features=True), backend)
     known, old_rule = base.manifest.classes, base.manifest.scorer
     samples = _read(data, known, progress)
@@ -136,8 +144,7 @@ def calibrate_views(
     adapted = calibrated(base, fitted.scorer, fitted.rule, site, fitted.distances, rate, views=views, measured=measured)
     if notice := base.manifest.notice:
         notice = f"Calibrated to a site, for {', '.join(classes)}. Its base: {notice}"
-    adapted.with_manifest(classes=classes, fitted_by=engine.name, notice=notice).write(out, force)
-    return found
+    return adapted.with_manifest(classes=classes, fitted_by=engine.name, notice=notice), found
 
 
 def holds_views(data: Path) -> bool:
@@ -150,7 +157,7 @@ def holds_views(data: Path) -> bool:
 
 
 def _read(data: Path, known: list[str], progress: Progress) -> list[Sample]:
-    files = read_labels(data, progress)
+    files = with_patients_splits(read_labels(data, progress), progress)
     if held_out := sum(file.split == "test" for file in files):
         progress.note(f"Left out {held_out} rows whose split is test.")
     if len(files) - held_out > MOST_FILES:

@@ -48,8 +48,15 @@ def calibrate_gate(
     progress: Progress = SILENT,
 ) -> GateCalibration:
     """Write the model folder `out`: the chest `model`, or the starter, with its classes and a new gate."""
-    data, out, rate = Path(data), Path(out), false_rejection_rate
-    base = open_base(XrayHead, model, out, rate, force)
+    with open_base(XrayHead, model, Path(out), false_rejection_rate, force) as base:
+        refitted, found = _refit(base, Path(data), false_rejection_rate, progress)
+        refitted.write(Path(out), force)
+    return found
+
+
+def _refit(
+    base: ModelFolder[XrayHead], data: Path, rate: float, progress: Progress
+) -> tuple[ModelFolder[XrayHead], GateCalibration]:
     site = _read_site(data, base, progress)
     if (count := site.patient_count) < (needed := patients_needed(rate)):
         raise UsageError(
@@ -65,13 +72,13 @@ def calibrate_gate(
     rule = replace(old_rule, threshold=conformal_threshold(distances[:, 0], site.patients, rate))
     before = rejected_share(old_rule.decide(base.head.scorer.distances(site.values)), site.patients)
     after = rejected_share(rule.decide(distances), site.patients)
-    calibrated(base, adapt(site), rule, site, distances, rate, measured={"films_rejected": after}).write(out, force)
-    return GateCalibration(len(distances), count, before, after)
+    refitted = calibrated(base, adapt(site), rule, site, distances, rate, measured={"films_rejected": after})
+    return refitted, GateCalibration(len(distances), count, before, after)
 
 
 def _read_site(data: Path, base: ModelFolder[XrayHead], progress: Progress) -> Features:
     """Only what looks like a chest film. Fitted to other pictures, the gate would let their kind through."""
-    films = embed_films(base, read_unlabelled(data), progress)
+    films = embed_films(base, read_unlabelled(data, progress), progress)
     if films.anonymous:
         progress.note(f"{films.anonymous} films have no patient in a table or a tag, so each counts as its own.")
     kept = (films.gate_ratios <= _FARTHEST) & ~films.negatives

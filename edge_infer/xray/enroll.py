@@ -42,8 +42,16 @@ def enroll(
     progress: Progress = SILENT,
 ) -> Enrolment:
     """Write the model folder `out`: the base `model`, or the starter, with a class for each folder in `support`."""
-    support, out = Path(support), Path(out)
-    files = read_labels(support)
+    with atomic.claim_folder(Path(out), MODEL_FILES, force):
+        enrolled, found = _enroll(Path(support), model, rule, progress)
+        enrolled.write(Path(out), force)
+    return found
+
+
+def _enroll(
+    support: Path, model: str | PathLike[str] | None, rule: str | None, progress: Progress
+) -> tuple[ModelFolder[XrayHead], Enrolment]:
+    files = read_labels(support, progress)
     classes = sorted({file.label for file in files})
     if len(classes) == 1:
         raise UsageError(
@@ -52,7 +60,6 @@ def enroll(
         )
     if len(classes) > MOST_CLASSES:
         raise UsageError(f"{support}: has {len(classes)} classes; the limit is {MOST_CLASSES}")
-    atomic.check_replaceable(out, MODEL_FILES, force)
     base = ModelFolder.open_as(XrayHead, model)
     assert base.manifest.vote
     voting = replace(base.manifest.vote, rule=rule or base.manifest.vote.rule)
@@ -76,8 +83,8 @@ def enroll(
     counts = dict(zip(classes, ensemble.counts.tolist(), strict=True))
     provenance = base.manifest.provenance | {"enrolment": {"counts": counts, "leave_one_out": accuracy}}
     enrolled = replace(base, head=replace(base.head, ensemble=ensemble))
-    enrolled.with_manifest(classes=classes, vote=voting, provenance=provenance).with_new_probes().write(out, force)
-    return Enrolment(counts, accuracy, warnings)
+    enrolled = enrolled.with_manifest(classes=classes, vote=voting, provenance=provenance)
+    return enrolled.with_new_probes(), Enrolment(counts, accuracy, warnings)
 
 
 def _check_gate(films: FilmFeatures) -> list[str]:

@@ -12,6 +12,7 @@ from edge_infer.backends.onnx_runtime import OnnxSession
 from edge_infer.data.labels import LabelledFile
 from edge_infer.data.patients import Identity, patient_keys
 from edge_infer.data.reading import read_each
+from edge_infer.data.splits import with_patients_splits
 from edge_infer.errors import InputError, UsageError
 from edge_infer.model_folder import ModelFolder, XrayHead
 from edge_infer.preprocess import prepare_film
@@ -45,6 +46,7 @@ class _EmbeddedFilm(NamedTuple):
 
 def embed_films(model: ModelFolder[XrayHead], files: list[LabelledFile], progress: Progress) -> FilmFeatures:
     """Passes over other modalities and a table's held-out rows. Raises InputError for a film that cannot serve."""
+    files = with_patients_splits(files, progress)
     if held_out := sum(file.split in ("val", "test") for file in files):
         progress.note(f"Left out {held_out} rows whose split is val or test.")
         files = [file for file in files if file.split not in ("val", "test")]

@@ -130,3 +130,12 @@ def test_a_models_files_are_decoded_once_and_every_bad_one_is_named(model_path, 
     errors = cli("evaluate", model_path, "--data", tmp_path, status=1).stderr
     assert "cut.avi: is cut short" in errors
     assert "dark.png: shows nothing but blank frames" in errors
+
+
+def test_a_checkpoint_is_not_measured_on_new_files_of_its_patients(checkpoint, table, tmp_path):
+    Image.fromarray(scan("four", 990)).save(tmp_path / "later.png")
+    (follow_up := table.with_name("follow-up.csv")).write_text(
+        f"path,label,patient\n{tmp_path}/later.png,four,person-3"
+    )
+    with pytest.raises(UsageError, match=r"later\.png: its patient took part in training"):
+        evaluate_views(checkpoint, follow_up)

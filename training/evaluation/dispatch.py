@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -56,22 +57,27 @@ def evaluate(
     if "others" in given and "others" not in known:
         raise UsageError(f"{folder}: is no few-shot checkpoint; give that one folder, and --data for a model")
     refuse_options(str(folder), **{name: value for name, value in given.items() if name not in known})
-    if output:
-        atomic.check_file(Path(output), ".json")
-    found = evaluator(folder, data, progress, **given)
-    if output:
-        atomic.write_file(Path(output), json.dumps(found.figures, indent=1).encode())
+    with _claim(output, ".json"):
+        found = evaluator(folder, data, progress, **given)
+        if output:
+            atomic.write_file(Path(output), json.dumps(found.figures, indent=1).encode())
     return found
+
+
+def _claim(path: str | PathLike[str] | None, suffix: str) -> AbstractContextManager[None]:
+    if not path:
+        return nullcontext()
+    atomic.check_file(Path(path), suffix)
+    return atomic.claim(Path(path))
 
 
 def _views(
     folder: Path, data: Any, progress: Progress, backend: str = "auto", report: str | PathLike[str] | None = None
 ) -> ViewEvaluation:
-    if report:
-        atomic.check_file(Path(report), ".html")
-    found = evaluate_views(folder, data, backend=backend, progress=progress)
-    if report:
-        atomic.write_file(Path(report), found.page().encode())
+    with _claim(report, ".html"):
+        found = evaluate_views(folder, data, backend=backend, progress=progress)
+        if report:
+            atomic.write_file(Path(report), found.page().encode())
     return found
 
 

@@ -16,6 +16,7 @@ from edge_infer.training import distributed
 from edge_infer.training.evaluation.predictions import EvaluationRun, Predictions
 from edge_infer.training.evaluation.views import ViewEvaluation, evaluate_checkpoint, summarise
 from edge_infer.training.recipe import Recipe
+from edge_infer.training.splits import stated_roles
 from edge_infer.training.views import train_views
 from edge_infer.training.views.checkpoint import ViewCheckpoint
 
@@ -46,22 +47,22 @@ def cross_validate(
     if distributed.world_size() > 1:
         raise UsageError("cross-validation runs in one process; start it without torchrun")
     names = [f"fold-{number + 1}" for number in range(folds)]
-    atomic.check_replaceable(out, [*names, f"{REPORT}.json", f"{REPORT}.html"], force=True)
-    samples = read_samples(Path(data), progress)
-    reserved = {sample.patient for sample in samples if sample.split == "test"}
-    fold_of = assign_folds([sample for sample in samples if sample.patient not in reserved], folds, recipe.seed)
-    parts = {}
-    for number, name in enumerate(names):
-        progress.note(f"Fold {number + 1} of {folds}")
-        split = [replace(s, split="test" if fold_of.get(s.patient, number) == number else None) for s in samples]
-        train_views(
-            data, out / name, recipe, hearts=hearts, workers=workers, force=force, samples=split, progress=progress
-        )
-        tested = [sample for sample in samples if fold_of.get(sample.patient) == number]
-        parts[name] = evaluate_checkpoint(out / name, tested, "auto", progress)
-    found = _pooled(parts)
-    atomic.write_file(out / f"{REPORT}.json", json.dumps(found.figures, indent=1).encode())
-    atomic.write_file(out / f"{REPORT}.html", found.page().encode())
+    with atomic.claim_folder(out, [*names, f"{REPORT}.json", f"{REPORT}.html"], force=True):
+        samples = read_samples(Path(data), progress)
+        reserved = {patient for patient, split in stated_roles(samples).items() if split == "test"}
+        fold_of = assign_folds([sample for sample in samples if sample.patient not in reserved], folds, recipe.seed)
+        parts = {}
+        for number, name in enumerate(names):
+            progress.note(f"Fold {number + 1} of {folds}")
+            split = [replace(s, split="test" if fold_of.get(s.patient, number) == number else None) for s in samples]
+            train_views(
+                data, out / name, recipe, hearts=hearts, workers=workers, force=force, samples=split, progress=progress
+            )
+            tested = [sample for sample in samples if fold_of.get(sample.patient) == number]
+            parts[name] = evaluate_checkpoint(out / name, tested, "auto", progress)
+        found = _pooled(parts)
+        atomic.write_file(out / f"{REPORT}.json", json.dumps(found.figures, indent=1).encode())
+        atomic.write_file(out / f"{REPORT}.html", found.page().encode())
     return found
 
 

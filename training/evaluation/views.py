@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_infer.data.labels import read_labels
 from edge_infer.data.samples import Sample, count_patients, identify_scans, inspect_scans, spelled_as
+from edge_infer.data.splits import with_patients_splits
 from edge_infer.errors import UsageError
 from edge_infer.fitting import FALSE_REJECTION_RATE
 from edge_infer.fitting.threshold import conformal_threshold
@@ -87,6 +88,7 @@ def evaluate_checkpoint(
     from edge_infer.training.views.splits import find_splits
 
     trained = ViewCheckpoint.read(folder)
+    splits = trained.splits
     if data is None:
         samples = find_splits(trained, None, progress).test
         if not any(sample.label in trained.classes for sample in samples):
@@ -95,9 +97,12 @@ def evaluate_checkpoint(
         samples = data
     else:  # decoded now, so that a damaged file stops the job before the long fit
         samples = _test_samples(Path(data), trained.classes, inspect_scans, progress)
-    if seen := [sample for sample in samples if trained.splits.get(sample.digest, "test") != "test"]:
+        carried = trained.splits_in(data, progress)
+        views = {sample.digest for sample in samples if sample.label in trained.classes}
+        splits = splits | {digest: carried[digest] for digest in views & carried.keys()}
+    if seen := [sample for sample in samples if splits.get(sample.digest, "test") != "test"]:
         raise UsageError(
-            f"{seen[0].path}: took part in training, as did {len(seen) - 1} more of these files; "
+            f"{seen[0].path}: its patient took part in training, as did those of {len(seen) - 1} more of these files; "
             "leave their patients out, or mark the others with the split 'test'"
         )
     fitted, scorers = fit_scorers(folder, progress)
@@ -138,7 +143,8 @@ def fit_scorers(folder: Path, progress: Progress = SILENT) -> tuple["Fitted", di
 def _test_samples(
     data: Path, classes: list[str], read: Callable[..., list[Sample]], progress: Progress
 ) -> list[Sample]:
-    files, known = read_labels(data, progress), {view.casefold() for view in classes}
+    files = with_patients_splits(read_labels(data, progress), progress)
+    known = {view.casefold() for view in classes}
     if any(file.split == "test" for file in files):
         tests = [f for f in files if f.split == "test" or (f.split is None and f.label.casefold() not in known)]
         progress.note(f"Using {len(tests)} of {len(files)} rows: the test split, and unknown views with no split.")

@@ -73,7 +73,7 @@ def _augment(image: Picture, rng: Generator) -> Picture:
 
 
 def note_unchecked(folder: Path, splits: dict[str, str], samples: list[Sample], progress: Progress) -> None:
-    """A checkpoint knows its films and not their patients, so a patient is recognised only through the same film."""
+    """A checkpoint stores no patient's ID, so not every patient of its own can be recognised in other data."""
     here = {sample.digest for sample in samples}
     if absent := sum(split != "test" and digest not in here for digest, split in splits.items()):
         progress.note(

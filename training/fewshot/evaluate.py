@@ -89,7 +89,8 @@ def evaluate_episodes(
         raise UsageError("the data has no test split; give a table with rows whose split is test")
     patients = {sample.patient for sample in tested}
     for name, checkpoint in trained.items():
-        if any(s.patient in patients and checkpoint.splits.get(s.digest, "test") != "test" for s in samples):
+        splits = checkpoint.splits_in(first.find_data(data), progress)
+        if any(s.patient in patients and splits.get(s.digest, "test") != "test" for s in samples):
             raise UsageError(f"{checkpoints[name]}: was trained on patients who are tested here")
     note_unchecked(next(iter(checkpoints.values())), first.splits, samples, progress)
     sampler = Episodes(tested, ways, shots, queries, "test")

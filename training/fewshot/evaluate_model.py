@@ -11,6 +11,7 @@ from edge_infer.arrays import Floats
 from edge_infer.data.labels import LabelledFile, read_labels
 from edge_infer.data.patients import Identity, patient_keys
 from edge_infer.data.reading import file_digest, read_each
+from edge_infer.data.splits import with_patients_splits
 from edge_infer.errors import InputError, UsageError
 from edge_infer.fitting.ranking import auroc
 from edge_infer.progress import SILENT, Progress
@@ -31,7 +32,7 @@ def evaluate_model(
     """A table's test rows are used if it has any. A rejected film counts as given no class, and ranks lowest."""
     if not 0 < prevalence < 1:
         raise UsageError(f"the prevalence is {prevalence}; expected a share between 0 and 1, such as 0.05")
-    files = read_labels(Path(data), progress)
+    files = with_patients_splits(read_labels(Path(data), progress), progress)
     files = [file for file in files if file.split == "test"] or files
     identified = read_each(_identify, files, "Reading films", progress)
     files = [file for file, _ in identified]

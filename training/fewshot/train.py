@@ -20,7 +20,7 @@ from edge_infer.training.fewshot.episodes import Episodes
 from edge_infer.training.fewshot.features import film_features, load_pixels
 from edge_infer.training.fewshot.network import XrayNetwork
 from edge_infer.training.recipe import FewShotRecipe
-from edge_infer.training.run import TrainingRun, describe_splits
+from edge_infer.training.run import TrainingRun, describe_splits, open_run
 from edge_infer.training.trainer import Trainer, mixed_precision
 
 _VALIDATION_EPISODES = 300
@@ -41,14 +41,18 @@ def train_fewshot(
     Called again with the same data and recipe, it resumes. `force` starts again instead.
     """
     data, out, recipe = Path(data), Path(out), recipe or FewShotRecipe()
-    run = TrainingRun(XrayCheckpoint, out, recipe, force)
-    samples = read_films(data, recipe, progress)
-    training, validation = in_split(samples, "train"), in_split(samples, "val")
-    classes = sorted({sample.label for sample in training})
-    checkpoint = XrayCheckpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
-    if run.has_finished(checkpoint, progress):
-        return checkpoint
+    with open_run(XrayCheckpoint, out, recipe, force) as run:
+        samples = read_films(data, recipe, progress)
+        classes = sorted({sample.label for sample in in_split(samples, "train")})
+        checkpoint = XrayCheckpoint(recipe, classes, str(data.absolute()), *describe_splits(samples, progress))
+        if not run.has_finished(checkpoint, progress):
+            _train(run, checkpoint, samples, progress)
+    return checkpoint
 
+
+def _train(run: TrainingRun, checkpoint: XrayCheckpoint, samples: list[Sample], progress: Progress) -> None:
+    recipe = checkpoint.recipe
+    training, validation = in_split(samples, "train"), in_split(samples, "val")
     device = distributed.device()
     objective = _EpisodeObjective(training, validation, checkpoint, device, progress)
     torch.manual_seed(recipe.seed)
@@ -56,7 +60,7 @@ def train_fewshot(
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not run.resuming:
         if recipe.start_from:
-            source = _take_backbone(network, Path(recipe.start_from), checkpoint)
+            source = _take_backbone(network, Path(recipe.start_from), checkpoint, progress)
             note_unchecked(Path(recipe.start_from), source.splits, samples, progress)
         if recipe.centred:
             spread = training[:: math.ceil(len(training) / _CENTRE_FILMS)]
@@ -66,16 +70,18 @@ def train_fewshot(
     run.begin(checkpoint)
     progress.note(f"Training {recipe.method} on {recipe.backbone} at {recipe.size_px} px on {device.type}.")
     epochs = 0 if recipe.method == "nearest-mean" else recipe.epochs
-    Trainer(network, out, device).run(objective, epochs, recipe.learning_rate, recipe.seed, progress)
-    return checkpoint
+    Trainer(network, run.out, device).run(objective, epochs, recipe.learning_rate, recipe.seed, progress)
 
 
-def _take_backbone(network: XrayNetwork, folder: Path, checkpoint: XrayCheckpoint) -> XrayCheckpoint:
+def _take_backbone(
+    network: XrayNetwork, folder: Path, checkpoint: XrayCheckpoint, progress: Progress
+) -> XrayCheckpoint:
     source = XrayCheckpoint.read(folder)
     for name in ("backbone", "features"):
         if getattr(source.recipe, name) != getattr(checkpoint.recipe, name):
             raise UsageError(f"{folder}: was trained with --{name} {getattr(source.recipe, name)}; give the same")
-    seen = {digest: split for digest, split in source.splits.items() if split in ("train", "val")}
+    earlier = source.splits_in(checkpoint.data, progress)
+    seen = {digest: split for digest, split in earlier.items() if split in ("train", "val")}
     if any(checkpoint.splits.get(digest, split) != split for digest, split in seen.items()):
         raise UsageError(f"{folder}: was trained on films that are held out here; give the same --group and --seed")
     network.encoder.backbone.load_state_dict(source.best_network(folder)[0].encoder.backbone.state_dict())

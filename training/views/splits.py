@@ -66,8 +66,8 @@ def find_splits(
         change = f"{source}: lacks {gone} of the files that training used, and has {new} that it did not"
         if data is None:
             raise UsageError(f"{change}; restore them, or pass it as --data if the new ones are of new patients")
-        progress.note(f"{change}. Those are taken to be of new patients.")
-    known = assign_splits(known, trained.recipe.seed, ("calibration",), trained.splits)
+        progress.note(f"{change}. Unless an ID says otherwise, those are taken to be of new patients.")
+    known = assign_splits(known, trained.recipe.seed, ("calibration",), trained.splits_in(data, progress))
     training = in_split(known, "train")
     training += [sample for sample in simulated if sample.split == "train" and sample.label in trained.classes]
     if missing := sorted(set(trained.classes) - {sample.label for sample in training}):

@@ -1,5 +1,6 @@
 """Starts a view classifier from an earlier checkpoint's weights."""
 
+from os import PathLike
 from pathlib import Path
 
 import torch
@@ -10,14 +11,14 @@ from edge_infer.training.recipe import Recipe
 from edge_infer.training.views.checkpoint import ViewCheckpoint, ViewNetwork
 
 
-def earlier_splits(recipe: Recipe) -> dict[str, str]:
+def earlier_splits(recipe: Recipe, data: str | PathLike[str] | None, progress: Progress) -> dict[str, str]:
     """By digest, the splits of the checkpoint to start from. Whoever it trained on must not set a threshold now."""
     if not recipe.start_from:
         return {}
     source = ViewCheckpoint.read(Path(recipe.start_from))
     if source.recipe.backbone != recipe.backbone:
         raise UsageError(f"{recipe.start_from}: was trained with --backbone {source.recipe.backbone}; give the same")
-    return source.splits
+    return source.splits_in(data, progress)
 
 
 def take_weights(network: ViewNetwork, checkpoint: ViewCheckpoint, folder: Path, progress: Progress) -> None:

@@ -15,8 +15,8 @@ from edge_infer.progress import SILENT, Progress
 from edge_infer.system.cores import usable_cores
 from edge_infer.training import distributed
 from edge_infer.training.recipe import SIMULATED_FRAMES, Recipe
-from edge_infer.training.run import TrainingRun, describe_splits
-from edge_infer.training.splits import assign_splits
+from edge_infer.training.run import TrainingRun, describe_splits, open_run
+from edge_infer.training.splits import assign_splits, stated_roles
 from edge_infer.training.trainer import Trainer
 from edge_infer.training.views.checkpoint import ViewCheckpoint
 from edge_infer.training.views.depthwise import speed_up_depthwise
@@ -44,20 +44,38 @@ def train_views(
     `workers` is the number of processes that decode and augment. `samples` stand in for those of `data`.
     """
     out, recipe = Path(out), _settle(recipe or Recipe(), data, hearts)
-    run = TrainingRun(ViewCheckpoint, out, recipe, force)
-    settled = earlier_splits(recipe)
+    with open_run(ViewCheckpoint, out, recipe, force) as run:
+        samples = _split(data, hearts, samples, recipe, progress)
+        checkpoint = _describe(samples, data, hearts, recipe, progress)
+        if not run.has_finished(checkpoint, progress):
+            _train(run, checkpoint, samples, workers, progress)
+    return checkpoint
+
+
+def _split(
+    data: str | PathLike[str] | None,
+    hearts: str | PathLike[str] | None,
+    samples: list[Sample] | None,
+    recipe: Recipe,
+    progress: Progress,
+) -> list[Sample]:
+    """The real and the simulated samples that take part, ordered by content, each with its split."""
+    settled = earlier_splits(recipe, data, progress)
     simulated = split_hearts(Path(hearts), recipe, settled, with_real_files=data is not None) if hearts else []
     if samples is None:
         samples = read_samples(Path(data), progress) if data is not None else []
+    stated_roles(samples)  # of every row, before unknown views and settled patients are set aside
     if simulated:
         samples = spelled_as(SIMULATED_LABELS, samples)
     real = _known_views(samples, recipe, progress)
     samples = simulated + (assign_splits(real, recipe.seed, settled=settled) if data is not None else [])
-    samples.sort(key=lambda sample: sample.digest)
-    checkpoint = _describe(samples, data, hearts, recipe, progress)
-    if run.has_finished(checkpoint, progress):
-        return checkpoint
+    return sorted(samples, key=lambda sample: sample.digest)
 
+
+def _train(
+    run: TrainingRun, checkpoint: ViewCheckpoint, samples: list[Sample], workers: int | None, progress: Progress
+) -> None:
+    recipe = checkpoint.recipe
     torch.manual_seed(recipe.seed)
     network = checkpoint.new_network(pretrained=recipe.pretrained and not (run.resuming or recipe.start_from))
     if recipe.start_from and not run.resuming:
@@ -74,8 +92,7 @@ def train_views(
     progress.note(f"Training {recipe.backbone} at {recipe.size_px} px on {device.type}.")
     objective = ViewObjective(samples, checkpoint, device, workers, frozen)
     with _cores_left_by(workers if device.type == "cpu" else 0):
-        Trainer(network, out, device).run(objective, recipe.epochs, recipe.learning_rate, recipe.seed, progress)
-    return checkpoint
+        Trainer(network, run.out, device).run(objective, recipe.epochs, recipe.learning_rate, recipe.seed, progress)
 
 
 def _settle(recipe: Recipe, data: object, hearts: object) -> Recipe:
