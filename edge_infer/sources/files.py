@@ -41,7 +41,7 @@ def _open(path: Path) -> Clip:
     kind = file_kind(path)
     # Each decoder takes up to 0.2 s to import, and most runs need one.
     if kind == "dicom":
-        from edge_infer.sources.dicom import DicomClip
+        from edge_infer.sources.dicom.clip import DicomClip
 
         return DicomClip(path)
     if kind == "still":

@@ -26,7 +26,7 @@ def read_film(path: str | PathLike[str], any_modality: bool = False) -> Film:
     path, disqualified = Path(path), None
     clip: Clip
     if (kind := file_kind(path)) == "dicom":
-        from edge_infer.sources.dicom_film import DicomFilm
+        from edge_infer.sources.dicom.film import DicomFilm
 
         clip = DicomFilm(path, any_modality)
         disqualified = clip.disqualified
@@ -54,6 +54,6 @@ def tagged_patient(path: Path) -> str | None:
         raise OtherModalityError(path, _VIDEO)
     if kind != "dicom":
         return None
-    from edge_infer.sources.dicom_film import DicomFilm
+    from edge_infer.sources.dicom.film import DicomFilm
 
     return DicomFilm(path, any_modality=False).patient_key

@@ -5,7 +5,7 @@ import numpy as np
 from pydicom import Dataset
 
 from edge_infer.arrays import Picture
-from edge_infer.sources.dicom_header import numbers, word
+from edge_infer.sources.dicom.header import numbers, word
 
 _EDGES = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
 _SMALLEST_OPENING = 0.01  # share of the picture. Writers fill the tags of a shutter that is not in use with zeros.

@@ -9,7 +9,7 @@ from pydicom.pixels.processing import apply_color_lut
 
 from edge_infer.arrays import Picture
 from edge_infer.sources.clip import ContentError
-from edge_infer.sources.dicom_header import is_big_endian, numbers
+from edge_infer.sources.dicom.header import is_big_endian, numbers
 from edge_infer.sources.in_memory import to_grey
 from edge_infer.sources.levels import to_8_bits
 

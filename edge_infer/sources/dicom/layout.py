@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from edge_infer.arrays import Picture
 from edge_infer.sources.clip import ContentError
-from edge_infer.sources.dicom_header import whole_number, word
+from edge_infer.sources.dicom.header import whole_number, word
 
 _RETIRED_COLOURS = ("ARGB", "CMYK", "HSV")
 

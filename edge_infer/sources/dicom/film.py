@@ -11,12 +11,12 @@ import numpy as np
 from edge_infer.arrays import Picture
 from edge_infer.errors import OtherModalityError
 from edge_infer.sources.clip import Disqualified
-from edge_infer.sources.dicom import UNSTATED_MODALITIES, DicomClip
-from edge_infer.sources.dicom_grey import ScanLevels
-from edge_infer.sources.dicom_header import numbers, word
-from edge_infer.sources.dicom_mask import is_padding
-from edge_infer.sources.dicom_pixels import StoredFrame
-from edge_infer.sources.dicom_tables import apply_first_table, first_window
+from edge_infer.sources.dicom.clip import UNSTATED_MODALITIES, DicomClip
+from edge_infer.sources.dicom.grey import ScanLevels
+from edge_infer.sources.dicom.header import numbers, word
+from edge_infer.sources.dicom.mask import is_padding
+from edge_infer.sources.dicom.pixels import StoredFrame
+from edge_infer.sources.dicom.tables import apply_first_table, first_window
 from edge_infer.sources.levels import range_in_use, to_8_bits
 
 _RADIOGRAPHS = {"CR", "DX", "DR", "RG"}

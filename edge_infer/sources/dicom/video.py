@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from edge_infer.sources.clip import ContentError
-from edge_infer.sources.dicom_fragments import ITEM
+from edge_infer.sources.dicom.fragments import ITEM
 from edge_infer.sources.frame import Frame
 from edge_infer.sources.packed import open_scan
 from edge_infer.sources.streams import joined

@@ -6,6 +6,7 @@ from edge_infer.sources.frame import Box
 
 _REGION_2D = 1
 _REGION_TISSUE, _REGION_COLOUR_FLOW = 1, 2
+_SMALLEST_REGION_PX = 16  # a side. Writers fill the tags of a region that is not in use with zeros.
 _SMALLEST_SCAN = 0.25  # share of the largest region. Smaller ones are zoom references and thumbnails.
 
 
@@ -33,7 +34,9 @@ def _tagged_boxes(header: pydicom.Dataset, data_type: int) -> list[Box]:
             continue
         left, top, right, bottom = corners
         box = Box(max(left, 0), max(top, 0), min(right + 1, header.Columns), min(bottom + 1, header.Rows))
+        if min(box.right - box.left, box.bottom - box.top) < _SMALLEST_REGION_PX:
+            continue
         # A region that lies mostly outside was tagged before the picture was scaled down.
-        if box.area > max(0, (right - left) * (bottom - top) / 2):
+        if box.area > (right - left) * (bottom - top) / 2:
             boxes.append(box)
     return boxes

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from edge_infer.errors import OtherModalityError
 from edge_infer.sources.clip import Clip, ContentError
-from edge_infer.sources.dicom_grey import ScanLevels
-from edge_infer.sources.dicom_header import open_body, read_tags, word
-from edge_infer.sources.dicom_pixels import PixelData
-from edge_infer.sources.dicom_regions import scan_regions
-from edge_infer.sources.dicom_times import FrameTimes
+from edge_infer.sources.dicom.grey import ScanLevels
+from edge_infer.sources.dicom.header import open_body, read_tags, word
+from edge_infer.sources.dicom.pixels import PixelData
+from edge_infer.sources.dicom.regions import scan_regions
+from edge_infer.sources.dicom.times import FrameTimes
 from edge_infer.sources.frame import Frame
 from edge_infer.sources.packed import open_scan
 
 # Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.
 UNSTATED_MODALITIES = {"OT", "SC", ""}
-_SMALLEST_REGION_PX = 16  # a side. Writers fill the tags of a region that is not in use with zeros.
 
 
 class DicomClip(Clip):
@@ -50,15 +49,13 @@ class DicomClip(Clip):
             raise OtherModalityError(self.path, f"is DICOM of modality {modality[:16]!r}, not ultrasound")
 
     def _open_video(self) -> Clip:
-        from edge_infer.sources.dicom_video import DicomVideo  # PyAV is slow to import, and seldom needed
+        from edge_infer.sources.dicom.video import DicomVideo  # PyAV is slow to import, and seldom needed
 
         return DicomVideo(self.path, self._pixels.start)
 
     def _decode(self, indices: list[int] | None) -> Iterator[Frame]:
         header = self._header
         region, other_regions = scan_regions(header)
-        if region and min(region.right - region.left, region.bottom - region.top) < _SMALLEST_REGION_PX:
-            region, other_regions = None, ()
         frames = self._video_frames(self._video, indices) if self._video else self._stored_frames(indices)
         for frame in frames:
             fits = frame.image.shape == (header.Rows, header.Columns)  # a video can have been scaled or turned

@@ -4,12 +4,12 @@ import numpy as np
 from pydicom import Dataset
 
 from edge_infer.arrays import Picture
-from edge_infer.sources.dicom_colour import colour_to_grey
-from edge_infer.sources.dicom_header import word
-from edge_infer.sources.dicom_layout import low_bits
-from edge_infer.sources.dicom_mask import is_padding, padding_range, shutter_opening
-from edge_infer.sources.dicom_pixels import StoredFrame
-from edge_infer.sources.dicom_tables import Palette, first_window
+from edge_infer.sources.dicom.colour import colour_to_grey
+from edge_infer.sources.dicom.header import word
+from edge_infer.sources.dicom.layout import low_bits
+from edge_infer.sources.dicom.mask import is_padding, padding_range, shutter_opening
+from edge_infer.sources.dicom.pixels import StoredFrame
+from edge_infer.sources.dicom.tables import Palette, first_window
 from edge_infer.sources.levels import range_of_bits_in_use, to_8_bits
 
 

@@ -7,7 +7,7 @@ from pydicom import Dataset
 from pydicom.valuerep import DT
 
 from edge_infer.sources.clip import ASSUMED_FPS
-from edge_infer.sources.dicom_header import numbers
+from edge_infer.sources.dicom.header import numbers
 
 _SHORTEST_STEP_MS = 0.01  # time must advance
 # Where an enhanced object keeps each frame's time, and the milliseconds in its unit. None is for a date and time.
