@@ -19,7 +19,7 @@ from edge_infer.backends import BACKENDS, Backend, load_backend
 from edge_infer.bench.report import BenchReport, Timing
 from edge_infer.errors import BackendError, UsageError
 from edge_infer.model_folder import LoadedModel, ModelFolder
-from edge_infer.preprocess import prepare, prepare_area
+from edge_infer.preprocess import prepare_area, prepare_frame
 from edge_infer.preprocess.tracking import AreaTracker
 from edge_infer.progress import SILENT, Progress
 from edge_infer.sources import Clip, Frame, open_video
@@ -130,7 +130,7 @@ def _time_stages(classifier: ViewClassifier, clip: Clip, count: int) -> Iterator
 def _time_batch(classifier: LoadedModel, clip: Clip, count: int, batch: int) -> Timing:
     size_px = classifier.manifest.preprocessing.size_px
     frames = itertools.islice(_looped(clip), _DISTINCT_FRAMES)
-    pictures = np.stack([prepare(frame.image, size_px, frame.region).pixels for frame in frames])
+    pictures = np.stack([prepare_frame(frame, size_px).pixels for frame in frames])
     warm_up, times_ms = math.ceil(_WARM_UP_FRAMES / batch), list[float]()
     for run in range(warm_up + max(count // batch, min(count, _FEWEST_RUNS))):
         _timed(classifier.engine.infer, pictures[np.arange(run, run + batch) % len(pictures)], times_ms)

@@ -22,6 +22,7 @@ from edge_infer.outputs.report import Report
 from edge_infer.outputs.rows import Row, RowWriter, columns_of
 from edge_infer.sources import open_video
 from edge_infer.sources.camera import Camera, LiveSource, Realtime
+from edge_infer.system import atomic
 from edge_infer.system.text import plural
 from edge_infer.views.classifier import ViewClassifier
 from edge_infer.views.live import watch
@@ -59,8 +60,9 @@ def run_live(
             writer = stack.enter_context(closing(RowWriter(outputs.rows, columns=columns_of(LiveResult))))
             player.writers.append(writer.write)
         if outputs.report:
+            stack.enter_context(atomic.claim(outputs.report))
             player.report = Report(outputs.report, job.about)
-            stack.callback(player.report.write)
+            stack.callback(player.write_report)
 
         if isinstance(inputs, Camera):
             try:
@@ -74,7 +76,8 @@ def run_live(
             except InputError as error:
                 if not file.may_skip(error):
                     player.fail(error)
-    print_written(None if player.failed else outputs.overlay, outputs.rows, outputs.report)
+    if player.decided:  # otherwise, earlier outputs were left as they were
+        print_written(outputs.overlay, outputs.rows, outputs.report)
     return int(player.failed)
 
 
@@ -87,7 +90,7 @@ class _Player:
         self.writers: list[Callable[[Row], object]] = [print_row] if print_rows else []
         self.painters: list[Callable[[LiveStep], object]] = []
         self.report: Report | None = None
-        self.failed = False
+        self.decided = self.failed = False
 
     def play(self, source: LiveSource) -> None:
         totals = _LiveTotals(self._model, self._stream)
@@ -104,12 +107,17 @@ class _Player:
                         section.add(step)
         finally:
             if totals.words:
+                self.decided = True
                 summary = f"{source.name}: {totals.describe()}"
                 print_note(summary)
                 if self.report:
                     self.report.add_section(summary, section.html())
         if not totals.words:
             raise InputError(source.name, "gave no frame in the time allowed")
+
+    def write_report(self) -> None:
+        if self.report and self.decided:
+            self.report.write()
 
     def fail(self, error: InputError) -> None:
         self.failed = True

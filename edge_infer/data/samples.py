@@ -84,8 +84,15 @@ def spelled_as(labels: Iterable[str], samples: list[Sample]) -> list[Sample]:
 
 def _inspect_scan(path: Path) -> tuple[list[int], str | None]:
     clip, tracker = open_video(path), AreaTracker()
-    usable = [frame.index for frame in clip if not prepare_area(frame.image, 64, tracker.update(frame)).blank]
-    return usable, clip.patient_key
+    lit, of_one_scan = [], []
+    for frame in clip:
+        area = tracker.update(frame)
+        if not prepare_area(frame.image, 64, area).blank:
+            lit.append(frame.index)
+            if not area.rejection:
+                of_one_scan.append(frame.index)
+    # A very dark scan can pass for several, and that must not stop a job whose user has labelled it.
+    return of_one_scan or lit, clip.patient_key
 
 
 def inspect_files(files: list[LabelledFile], inspector: Inspector, progress: Progress) -> list[Sample]:

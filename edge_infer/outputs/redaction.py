@@ -25,7 +25,7 @@ _WIDEST_STROKE_PX, _SHORTEST_STROKE_PX = 9, 5
 _FAINTEST_INK_LEVELS = 24
 _INK_OVER_SPECKLE = 7
 _STROKES_IN_A_WORD = 0.05  # for each pixel across a window the size of a short word
-_WORD_PX = (41, 9)
+_WORD_PX, _MARGINS_PX = (41, 9), (35, 11)  # across and down
 _MOST_LETTERING = 0.2  # share of the outline. More is a form or a menu.
 _FILM_STROKE = 0.08  # share of a film's side. A name with wider strokes would not fit on it.
 
@@ -61,8 +61,7 @@ def _outlines(screen: Picture) -> list[Picture]:
     from edge_infer.kernels.tissue_mask import GRID, find_tissue  # numba, which X-rays do not need
 
     tissue = find_tissue(without_noise(sample(screen, GRID))).tissue & _speckled(screen, GRID)
-    tissue = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, np.ones((_WIDEST_GAP, _WIDEST_GAP), np.uint8))
-    pieces = pieces_of_scan(tissue)
+    pieces = pieces_of_scan(cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, np.ones((_WIDEST_GAP, _WIDEST_GAP), np.uint8)))
     largest = max(map(cv2.contourArea, pieces), default=0)
     hulls = []
     for piece in pieces:
@@ -101,11 +100,12 @@ def _lettering(scan: Picture) -> Picture:
     steps = cv2.absdiff(small, np.roll(small, 1, axis=1))
     speckle = cv2.blur(cv2.erode(steps, np.ones((1, 2), np.uint8)), (31, 31))
     least_ink = cv2.max(cv2.multiply(speckle, _INK_OVER_SPECKLE), _FAINTEST_INK_LEVELS)
-    words = np.zeros_like(small)
+    density = np.zeros_like(small)
     for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT):
         strokes = cv2.morphologyEx(cv2.morphologyEx(small, kind, across), cv2.MORPH_OPEN, upright)
         ink = cv2.compare(strokes, least_ink, cv2.CMP_GT)
-        density = cv2.blur(ink & ~np.roll(ink, 1, axis=1), _WORD_PX)
-        words |= cv2.compare(density, 255 * _STROKES_IN_A_WORD, cv2.CMP_GT)
-    words = cv2.dilate(words, np.ones((11, 35), np.uint8))
-    return cv2.resize(words, scan.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        left_edges = cv2.subtract(ink, np.roll(ink, 1, axis=1))
+        density = cv2.max(density, cv2.blur(left_edges, _WORD_PX))
+    _, words = cv2.threshold(density, 255 * _STROKES_IN_A_WORD, 255, cv2.THRESH_BINARY)
+    with_margins = cv2.dilate(words, np.ones(_MARGINS_PX[::-1], np.uint8))
+    return cv2.resize(with_margins, scan.shape[::-1], interpolation=cv2.INTER_NEAREST)

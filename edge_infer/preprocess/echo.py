@@ -7,8 +7,8 @@ import cv2
 from edge_infer.arrays import Picture
 from edge_infer.preprocess.levels import even_levels
 from edge_infer.preprocess.resize import squash
-from edge_infer.preprocess.scan_area import ScanArea, find_scan_area
-from edge_infer.sources import Box
+from edge_infer.preprocess.scan_area import ScanArea, find_scan_area, locate_scan
+from edge_infer.sources import Box, Frame
 from edge_infer.sources.frame import Grey
 
 # Stored in every checkpoint and model. A change that moves pixels needs a new name, since statistics
@@ -28,6 +28,11 @@ class Prepared:
 def prepare(image: Grey, size_px: int, region: Box | None = None) -> Prepared:
     """Find the scan in a grey frame (H, W), and prepare it."""
     return prepare_area(image, size_px, find_scan_area(image, region))
+
+
+def prepare_frame(frame: Frame, size_px: int) -> Prepared:
+    """As `prepare`, with what the frame's file says about its scans."""
+    return prepare_area(frame.image, size_px, locate_scan(frame))
 
 
 def prepare_area(image: Grey, size_px: int, area: ScanArea) -> Prepared:

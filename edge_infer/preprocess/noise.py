@@ -27,10 +27,10 @@ def without_noise(grid: Picture) -> Picture:
     if (background := noisy_background(grid)) is None:
         return grid
     # One deviation is enough, since the tissue mask takes the majority of 25 points.
-    cleaned = cv2.subtract(grid, background.level)
+    cleaned = np.maximum(grid, background.level) - np.uint8(background.level)
     cleaned[cleaned <= background.noise_levels] = 0
     cleaned[_panels(grid, background)] = 0
-    return cleaned
+    return np.asarray(cleaned)
 
 
 def noisy_background(grid: Picture) -> Background | None:

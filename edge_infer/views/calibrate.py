@@ -20,7 +20,7 @@ from edge_infer.fitting.features import FileFeatures, extract_features
 from edge_infer.fitting.site import SiteFit, ViewThreshold, fit_site
 from edge_infer.fitting.threshold import rejected_share
 from edge_infer.model_folder import Manifest, ModelFolder, ViewHead
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare_frame
 from edge_infer.progress import SILENT, Progress
 from edge_infer.scorers import REJECTED, DecisionRule
 from edge_infer.system.text import plural
@@ -174,7 +174,7 @@ def _extract(
 
     def batches_of(sample: Sample) -> Iterator[Picture]:
         for frame in sample.read(sample.spread(count)):
-            yield prepare(frame.image, size_px, frame.region).pixels[None]
+            yield prepare_frame(frame, size_px).pixels[None]
 
     def embed(batch: Picture) -> Floats:
         return engine.infer_on_one_lane(batch)["embedding"]

@@ -16,6 +16,7 @@ import pytest
 from edge_infer import Camera, Frame, InputError, open_video
 from edge_infer.errors import UsageError
 from edge_infer.sources.feed import Feed
+from edge_infer.system import atomic
 from edge_infer.views.live import follow
 from tests.support.scans import cli, command, cut, scan, scans, write_video
 from tests.support.streams import StreamServer
@@ -197,3 +198,13 @@ def test_realtime_plays_files_and_a_cut_one_ends_with_no_view(model_path, tmp_pa
 def test_a_duration_ends_a_run_whose_source_has_gone(model_path):
     with StreamServer(beating, frames=30) as server:
         assert "four" in cli("run", "--camera", server.url, "--model", model_path, "--duration", 3).stdout
+
+
+def test_a_live_run_neither_shares_its_report_nor_empties_an_earlier_one(model_path, tmp_path):
+    report = tmp_path / "report.html"
+    report.write_text("earlier")
+    run = ["run", "--realtime", "--model", model_path, "--report", report]
+    assert "Wrote" not in cli(*run, tmp_path / "absent.avi", status=1).stderr
+    with atomic.claim(report):
+        assert "another run" in cli(*run, write_video(tmp_path / "a.avi", scans()), status=2).stderr
+    assert report.read_text() == "earlier"

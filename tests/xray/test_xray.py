@@ -106,10 +106,10 @@ def test_run_on_a_hospital_export(xray_path, tmp_path):
     run = ["run", "--model", xray_path, "--images", "IM1", "=a", "../in", "--json", "--output", "../rows.csv"]
     done = cli(*run, cwd=tmp_path / "in", status=1)
     records = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [record.get("best_label") for record in records] == ["clear", None, "fluid"] * 2
+    assert [record.get("best_label") for record in records] == ["clear", None, "fluid"], "each once, whatever its name"
     assert records[0].keys() >= {"source", "label", "best_label", "accepted", "probabilities", "agreement", "score"}
     assert records[1].keys() == {"source", "error"}
-    assert "Passed over 2 files" in done.stderr
+    assert "Passed over 5 files" in done.stderr
     assert PATIENT_NAME not in done.stdout + done.stderr
     with (tmp_path / "rows.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare, prepare_frame
 from edge_infer.sources import Frame
 from edge_infer.sources.levels import to_8_bits
 from edge_infer.training.recipe import Recipe
@@ -30,7 +30,7 @@ _OTHER_PROBE_SHARE = 0.12  # of the unknowns, which get the wide top of a curved
 
 def augmented_inputs(frame: Frame, recipe: Recipe, copies: int, rng: Generator) -> list[Picture]:
     """The backbone's input for a frame as it is, and then as `copies` other scanners might show it."""
-    scan = prepare(frame.image, recipe.size_px, frame.region).pixels
+    scan = prepare_frame(frame, recipe.size_px).pixels
     if not recipe.scanner_augmentation:
         return [scan]
     return [scan, *(as_another_scanner(scan, rng) for _ in range(copies))]

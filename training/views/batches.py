@@ -17,7 +17,7 @@ from edge_infer.arrays import Picture
 from edge_infer.data import UNKNOWN
 from edge_infer.data.samples import Sample
 from edge_infer.errors import InputError
-from edge_infer.preprocess import prepare
+from edge_infer.preprocess import prepare_frame
 from edge_infer.sources import Frame
 from edge_infer.training.recipe import Recipe
 from edge_infer.training.views.augment import as_another_scanner, as_same_scanner, augmented_inputs, vary_simulated
@@ -129,7 +129,7 @@ class Chunks(Dataset[list[Batch] | InputError]):
             return [(pixels, target) for pixels in augmented_inputs(frame, recipe, 1, rng)]
         if simulated:
             return [(vary_simulated(frame.image, recipe, rng), target)]
-        pixels = prepare(frame.image, recipe.size_px, frame.region).pixels
+        pixels = prepare_frame(frame, recipe.size_px).pixels
         if scrambled := rng.random() < recipe.synthetic_unknowns:
             target = len(self._classes)
         if recipe.scanner_augmentation and rng.random() >= _UNTOUCHED_SHARE:

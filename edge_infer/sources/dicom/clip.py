@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pydicom import Dataset
+
 from edge_infer.errors import OtherModalityError
 from edge_infer.sources.clip import Clip, ContentError
 from edge_infer.sources.dicom.grey import ScanLevels
@@ -15,6 +17,11 @@ from edge_infer.sources.packed import open_scan
 
 # Converters and frame grabbers write OT, SC or nothing, whatever the picture shows.
 UNSTATED_MODALITIES = {"OT", "SC", ""}
+
+
+def _patient_key(header: Dataset) -> str | None:
+    """Anonymisers often empty the PatientID, and a study is still of one patient."""
+    return str(header.get("PatientID") or "").strip() or str(header.get("StudyInstanceUID") or "") or None
 
 
 class DicomClip(Clip):
@@ -42,7 +49,7 @@ class DicomClip(Clip):
         if self._video:
             self.frame_count_hint = self._video.frame_count_hint or self._pixels.count
             self.rate_assumed = self._video.rate_assumed and not self._times.stated
-        self.patient_key = str(header.get("PatientID") or "").strip() or None
+        self.patient_key = _patient_key(header)
 
     def _check_modality(self, modality: str) -> None:
         if modality not in {"US", *UNSTATED_MODALITIES}:
