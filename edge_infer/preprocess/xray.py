@@ -11,6 +11,11 @@ XRAY_METHOD = "film-1"
 _BORDER_LEVELS = 4  # compression moves a flat border by up to this much
 _NESTED_BORDERS = 3
 _SMALLEST_FILM = 0.2  # share of each side
+_GRID = 256  # points along the shorter side, at least, in the search for lettered bars
+_WIDEST_STROKE = 0.025  # share of the shorter side
+_NARROWEST_BAR = 0.02  # likewise
+_INK_LEVELS = 64  # from the bar's own
+_FLAT_EDGE = 0.4  # share of a bar's outer edge that no lettering reaches
 
 
 def prepare_film(image: Picture, size_px: int) -> Picture | None:
@@ -18,7 +23,7 @@ def prepare_film(image: Picture, size_px: int) -> Picture | None:
 
     Averaging areas gives the same input for a film at any resolution above `size_px`.
     """
-    if (film := _trim(image)) is None:
+    if (film := _trim(_without_lettered_bars(image))) is None:
         return None
     shrinking = min(film.shape) >= size_px
     square = cv2.resize(film, (size_px, size_px), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
@@ -37,6 +42,37 @@ def is_negative(pixels: Picture) -> bool:
 
     dense = level(0.25, 0.65, 0.43, 0.57) + level(0.8, 0.97, 0.3, 0.7)
     return dense < level(0.25, 0.65, 0.2, 0.34) + level(0.25, 0.65, 0.66, 0.8)
+
+
+def _without_lettered_bars(image: Picture) -> Picture:
+    """Without the bars in which a viewer has written, beside the film. They are of one grey but for thin strokes."""
+    step = max(1, min(image.shape) // _GRID)
+    grid = image[::step, ::step]
+    if (level := _bar_level(grid)) is None:
+        return image
+    contrast, side = cv2.absdiff(grid, np.full_like(grid, level)), min(grid.shape)
+    brush = np.ones((int(_WIDEST_STROKE * side) | 1,) * 2, np.uint8)
+    thick = cv2.morphologyEx((contrast > _BORDER_LEVELS).view(np.uint8), cv2.MORPH_OPEN, brush)
+    x, y, width, height = cv2.boundingRect(thick)
+    if min(width, height) < _SMALLEST_FILM * side:
+        return image
+
+    def is_lettered(bar: Picture) -> bool:
+        return bool(min(bar.shape) >= max(1, _NARROWEST_BAR * side) and bar.max() >= _INK_LEVELS)
+
+    # The film's edge lies somewhere between two points of the grid, and `_trim` finds it.
+    left = (x - 1) * step + 1 if is_lettered(contrast[:, :x]) else None
+    right = (x + width) * step if is_lettered(contrast[:, x + width :]) else None
+    top = (y - 1) * step + 1 if is_lettered(contrast[:y]) else None
+    bottom = (y + height) * step if is_lettered(contrast[y + height :]) else None
+    return image[top:bottom, left:right]
+
+
+def _bar_level(image: Picture) -> int | None:
+    """The grey of the flattest edge, if much of that is flat."""
+    edges = (image[0], image[-1], image[:, 0], image[:, -1])
+    shares = np.max([np.bincount(edge, minlength=256) / len(edge) for edge in edges], axis=0)
+    return int(shares.argmax()) if shares.max() >= _FLAT_EDGE else None
 
 
 def _trim(image: Picture) -> Picture | None:

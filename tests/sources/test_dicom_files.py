@@ -189,5 +189,5 @@ def test_long_cine_is_never_held_whole(tmp_path):
 
 @pytest.mark.parametrize(("patient", "key"), [("17", "17"), (" ", "1.2.3")])
 def test_a_study_stands_in_for_a_patient_id_that_was_emptied(tmp_path, patient, key):
-    path = save(dicom(scan(), PatientID=patient, StudyInstanceUID="1.2.3"), tmp_path / "a.dcm")
+    path = save(dicom(scans()[0], PatientID=patient, StudyInstanceUID="1.2.3"), tmp_path / "a.dcm")
     assert open_video(path).patient_key == key
