@@ -21,7 +21,8 @@ for frame in frames:
 video.release()
 
 rows = ["path,label,patient,split"]
-for number, frame in enumerate(frames):
+distinct = {frame.tobytes(): frame for frame in frames}  # the cine repeats some, and copies would be one patient
+for number, frame in enumerate(distinct.values()):
     cv2.imwrite(str(folder / f"{number}.png"), frame)
     rows.append(f"{number}.png,A4C,patient-{number},{'test' if number % 5 == 0 else 'train'}")
 for name in ("rgb_color", "palette_color"):

@@ -62,7 +62,7 @@ def run_live(
         if outputs.report:
             stack.enter_context(atomic.claim(outputs.report))
             player.report = Report(outputs.report, job.about)
-            stack.callback(player.write_report)
+            stack.callback(player.write_report, outputs.report)
 
         if isinstance(inputs, Camera):
             try:
@@ -115,8 +115,8 @@ class _Player:
         if not totals.words:
             raise InputError(source.name, "gave no frame in the time allowed")
 
-    def write_report(self) -> None:
-        if self.report and self.decided:
+    def write_report(self, path: Path) -> None:
+        if self.report and (self.decided or not path.exists()):
             self.report.write()
 
     def fail(self, error: InputError) -> None:

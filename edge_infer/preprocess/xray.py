@@ -13,7 +13,6 @@ _NESTED_BORDERS = 3
 _SMALLEST_FILM = 0.2  # share of each side
 _GRID = 256  # points along the shorter side, at least, in the search for lettered bars
 _WIDEST_STROKE = 0.025  # share of the shorter side
-_NARROWEST_BAR = 0.02  # likewise
 _INK_LEVELS = 64  # from the bar's own
 _FLAT_EDGE = 0.4  # share of a bar's outer edge that no lettering reaches
 
@@ -58,12 +57,13 @@ def _without_lettered_bars(image: Picture) -> Picture:
         return image
 
     def is_lettered(bar: Picture) -> bool:
-        return bool(min(bar.shape) >= max(1, _NARROWEST_BAR * side) and bar.max() >= _INK_LEVELS)
+        """Its rows run outwards from the film. The first few can hold a tip of the film itself."""
+        return bool(bar[len(brush) :].max(initial=0) >= _INK_LEVELS)
 
     # The film's edge lies somewhere between two points of the grid, and `_trim` finds it.
-    left = (x - 1) * step + 1 if is_lettered(contrast[:, :x]) else None
-    right = (x + width) * step if is_lettered(contrast[:, x + width :]) else None
-    top = (y - 1) * step + 1 if is_lettered(contrast[:y]) else None
+    left = (x - 1) * step + 1 if is_lettered(contrast.T[:x][::-1]) else None
+    right = (x + width) * step if is_lettered(contrast.T[x + width :]) else None
+    top = (y - 1) * step + 1 if is_lettered(contrast[:y][::-1]) else None
     bottom = (y + height) * step if is_lettered(contrast[y + height :]) else None
     return image[top:bottom, left:right]
 
