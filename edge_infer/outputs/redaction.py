@@ -1,7 +1,7 @@
 """Blacks out all that is not surely tissue, since names are burned in around a scan.
 
-A name must get past two separate tests to be seen: it must lie within the outline of wide, speckled tissue, and its
-strokes must not look like lettering. The outline is stricter than the one that a model is shown.
+A name must get past two separate tests to be seen: it must lie on wide, speckled tissue or be joined to it, and its
+strokes must not look like lettering. A model is shown more than this.
 """
 
 import math
@@ -20,6 +20,8 @@ _ROUGH_LEVELS = (0.3, 2.0)  # the limits of what counts as speckle, which rises 
 _NARROWEST_TISSUE = 9  # points of the grid. A line of lettering is rough too, but thinner.
 _WIDEST_GAP = 7  # likewise, between two parts of one piece of tissue
 _SMALLEST_PIECE = 0.1  # share of the largest
+_LARGEST_CHAMBER = 0.08  # share of the screen
+_WALL_LEVELS = 12  # above what lies between the pieces of tissue
 _LETTERING_PX = 640  # the longest side at which lettering is looked for, and at which a scan is shown
 _WIDEST_STROKE_PX, _SHORTEST_STROKE_PX = 9, 5
 _FAINTEST_INK_LEVELS = 24
@@ -33,8 +35,9 @@ _FILM_STROKE = 0.08  # share of a film's side. A name with wider strokes would n
 def tissue_alone(frame: Frame) -> tuple[Box, Picture] | None:
     """The box around a frame's tissue, and its pixels with all else black. None if there is no tissue."""
     searched = frame.region or Box(0, 0, frame.image.shape[1], frame.image.shape[0])
-    window = searched.crop(frame.image)
-    if not (outlines := _outlines(window)):
+    window = np.ascontiguousarray(searched.crop(frame.image))
+    speckled = _speckled_tissue(window)
+    if not (outlines := _outlines(speckled, window.shape)):
         return None
     x, y, width, height = cv2.boundingRect(np.concatenate(outlines))
     scan = window[y : y + height, x : x + width]
@@ -45,7 +48,9 @@ def tissue_alone(frame: Frame) -> tuple[Box, Picture] | None:
             shown |= inside
     if not shown.any():
         return None
-    return Box.from_crop((searched.left + x, searched.top + y, width, height)), scan & shown & ~lettering
+    sure = cv2.resize(speckled, window.shape[::-1], interpolation=cv2.INTER_NEAREST)[y : y + height, x : x + width]
+    shown &= _joined_to(sure, scan, shown) & ~lettering
+    return Box.from_crop((searched.left + x, searched.top + y, width, height)), scan & shown
 
 
 def film_outline(film: Picture) -> Picture:
@@ -56,18 +61,41 @@ def film_outline(film: Picture) -> Picture:
     return cv2.GaussianBlur(plain, (0, 0), side / 4)
 
 
-def _outlines(screen: Picture) -> list[Picture]:
-    """A convex outline (points, 2) in pixels for each scan. One around them all would take in what lies between."""
+def _speckled_tissue(screen: Picture) -> Picture:
+    """1 on a grid's tissue and on the chambers that it encloses. A larger hole is a screen, seen against a desk."""
     from edge_infer.kernels.tissue_mask import GRID, find_tissue  # numba, which X-rays do not need
 
     tissue = find_tissue(without_noise(sample(screen, GRID))).tissue & _speckled(screen, GRID)
-    pieces = pieces_of_scan(cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, np.ones((_WIDEST_GAP, _WIDEST_GAP), np.uint8)))
+    closed = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, np.ones((_WIDEST_GAP, _WIDEST_GAP), np.uint8))
+    contours, _ = cv2.findContours(closed, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    # A hole's area counts as positive, and a piece's as negative.
+    for contour in contours:
+        if 0 < cv2.contourArea(contour, oriented=True) < _LARGEST_CHAMBER * closed.size:
+            cv2.drawContours(closed, [contour], -1, 1, cv2.FILLED)
+    return closed
+
+
+def _outlines(tissue: Picture, screen_shape: tuple[int, ...]) -> list[Picture]:
+    """A convex outline (points, 2) in pixels for each scan. One around them all would take in what lies between."""
+    pieces = pieces_of_scan(tissue)
     largest = max(map(cv2.contourArea, pieces), default=0)
     hulls = []
     for piece in pieces:
         if cv2.contourArea(piece) >= _SMALLEST_PIECE * largest:
             hulls += _hulls(cv2.drawContours(np.zeros_like(tissue), [piece], -1, 1, cv2.FILLED))
-    return [((hull + 0.5) * screen.shape[::-1] / GRID).astype(np.int32) for hull in hulls]
+    return [((hull + 0.5) * screen_shape[::-1] / len(tissue)).astype(np.int32) for hull in hulls]
+
+
+def _joined_to(sure: Picture, scan: Picture, outlined: Picture) -> Picture:
+    """255 on `sure`, and on the valves and thin walls that grow out of it. A name stands by itself."""
+    beyond = scan[::4, ::4][(outlined[::4, ::4] > 0) & (sure[::4, ::4] == 0)]
+    background = np.median(beyond) if beyond.size else 0
+    count, labels = cv2.connectedComponents((scan > background + _WALL_LEVELS).view(np.uint8))
+    parts = np.asarray(labels, np.int32)
+    joined = np.zeros(count, np.uint8)
+    joined[parts[::2, ::2][sure[::2, ::2] > 0]] = 255
+    joined[0] = 0
+    return np.asarray(joined.take(parts) | 255 * sure)
 
 
 def _hulls(piece: Picture) -> list[Picture]:

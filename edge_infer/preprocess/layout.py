@@ -4,6 +4,7 @@ It works on a grid's tissue mask, of 0 and 1. `aspect` is the width of one of it
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,26 +12,37 @@ import numpy as np
 from edge_infer.arrays import Picture
 from edge_infer.sources import Box
 
-_LARGEST_THUMBNAIL = 0.42  # share of the screen's shorter side
-_THUMBNAIL_OFF_CENTRE = 0.12  # likewise
+_THUMBNAIL_PX, _THUMBNAIL_SHARES = 340, (0.25, 0.45)  # its greatest size, within these shares of the shorter side
+_THUMBNAIL_OFF_CENTRE = 0.1  # share of the screen's shorter side
 _WIDEST_WAIST = 0.45  # share of the thinner scan's greatest thickness
 _SMALLEST_PANE = 0.25  # share of the other's area
-_LEAST_ALIKE = 0.7  # one pane's width or height over another's
-_NARROWEST_SCAN, _WIDEST_SCAN = 0.6, 1.65  # width over height
-_LEAST_FILL, _LEAST_STACKED_FILL = 0.42, 0.47  # share of a pane. A sector fills over half.
+_WIDEST_SCAN = 1.65  # width over height
 _APEX_OFF_CENTRE = 0.22  # share of the width
-_LEAST_SOLID = 0.92  # share of a convex outline
+_LEAST_SOLID, _LEAST_WHOLE = 0.92, 0.87  # shares of a convex outline, for a screen and for one of its panes
 _SHALLOWEST_ARC = 0.1  # share of a sector's height
 
 
-def are_thumbnails(pieces: Sequence[Picture], grid_side: int, aspect: float) -> bool:
+class _Limits(NamedTuple):
+    alike: float  # the least of one pane's width or height over another's
+    narrowest: float  # width over height
+    fill: float  # the least share of a pane. A sector fills over half.
+
+
+# Panes with ragged outlines may be the parts of one dark heart, so more is asked of them.
+_WHOLE_PANES = _Limits(alike=0.55, narrowest=0.5, fill=0.45)
+_RAGGED_PANES = _Limits(alike=0.7, narrowest=0.75, fill=0.42)
+
+
+def are_thumbnails(pieces: Sequence[Picture], grid_side: int, point_px: tuple[float, float]) -> bool:
     """Whether every contour is small and lies away from the middle, which a live scan covers."""
-    shorter_side, middle = grid_side * min(aspect, 1), grid_side / 2
+    across, down = point_px
+    shorter_px, middle = grid_side * min(point_px), grid_side / 2
+    largest_px = min(max(_THUMBNAIL_PX, _THUMBNAIL_SHARES[0] * shorter_px), _THUMBNAIL_SHARES[1] * shorter_px)
     for piece in pieces:
         x, y, width, height = cv2.boundingRect(piece)
-        size = min(aspect * width, height)
-        off_centre = max(aspect * (x - middle), aspect * (middle - x - width), y - middle, middle - y - height)
-        if size >= _LARGEST_THUMBNAIL * shorter_side or off_centre <= _THUMBNAIL_OFF_CENTRE * shorter_side:
+        size_px = min(across * width, down * height)
+        off_centre_px = max(across * max(x - middle, middle - x - width), down * max(y - middle, middle - y - height))
+        if size_px >= largest_px or off_centre_px <= _THUMBNAIL_OFF_CENTRE * shorter_px:
             return False
     return True
 
@@ -85,20 +97,27 @@ def _waist(tissue: Picture) -> int | None:
 
 
 def _are_scans(panes: list[Picture], aspect: float, stacked: bool) -> bool:
+    whole = [_is_whole(pane) for pane in panes]
+    if stacked and not all(whole):  # as a dark heart's near and far fields are
+        return False
+    limits = _WHOLE_PANES if all(whole) else _RAGGED_PANES
     heights, widths = np.array([pane.shape for pane in panes]).T
-    alike = min(heights.min() / heights.max(), widths.min() / widths.max()) >= _LEAST_ALIKE
+    alike = min(heights.min() / heights.max(), widths.min() / widths.max())
     shapes = aspect * widths / heights
-    if not alike or shapes.min() < _NARROWEST_SCAN or shapes.max() > _WIDEST_SCAN:
+    if alike < limits.alike or shapes.min() < limits.narrowest or shapes.max() > _WIDEST_SCAN:
         return False
-    # A dark heart's near and far fields look more like two scans than its two walls do.
-    fills = [pane.mean() for pane in panes]
-    if np.mean(fills) < _LEAST_FILL or (stacked and min(fills) < _LEAST_STACKED_FILL):
+    if np.mean([pane.mean() for pane in panes]) < limits.fill:
         return False
-    return all(map(_has_apex, panes)) or all(_has_apex(pane[::-1]) for pane in panes)
+    # Upside down, the arc of half a sector would pass for the wide top of a linear scan.
+    return all(_has_apex(pane, widest=1) for pane in panes) or all(_has_apex(pane[::-1], widest=0.5) for pane in panes)
 
 
-def _has_apex(pane: Picture) -> bool:
+def _is_whole(pane: Picture) -> bool:
+    return bool(pane.sum() >= _LEAST_WHOLE * cv2.contourArea(cv2.convexHull(cv2.findNonZero(pane))))
+
+
+def _has_apex(pane: Picture, widest: float) -> bool:
     """Whether its top lies over its middle. Each half of one sector has its top at the side that they share."""
     columns = np.flatnonzero(pane[: 1 + len(pane) // 8].any(axis=0))
-    middle = (columns[0] + columns[-1] + 1) / 2
-    return bool(abs(middle / pane.shape[1] - 0.5) <= _APEX_OFF_CENTRE)
+    start, end = columns[0] / pane.shape[1], (columns[-1] + 1) / pane.shape[1]
+    return bool(end - start <= widest and abs((start + end) / 2 - 0.5) <= _APEX_OFF_CENTRE)

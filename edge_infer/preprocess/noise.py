@@ -12,6 +12,7 @@ _EIGHT_TIMES = np.uint64(0x0101010101010101)
 _CLEAN_SCREEN = 0.05  # share of the words that are of one level
 _LEAST_BACKGROUND = 0.12  # share of the blocks
 _LEAST_NOISE_LEVELS = 1.2  # of standard deviation. The tissue mask copes with less.
+_MOST_HUM = 2.5  # times the noise
 _PANEL_LEVELS = 16  # above the background. Dimmer tissue can be as smooth as a panel.
 _PANEL_VARIANCE = 1.3  # times that of the noise
 _PANEL_WINDOWS = ((21, 3), (3, 21))  # they fit between the lines of a banner, and beside the buttons of a side panel
@@ -66,8 +67,11 @@ def _darkest_alike(blocks: Picture) -> Picture | None:
     common = counts >= _LEAST_BACKGROUND * len(blocks)
     if not common.any():
         return None
-    darkest = levels[:, 0] <= levels[common].min() + 2
-    return np.asarray(blocks[alike[np.argmax(counts * darkest)]])
+    # Mains hum lifts some bands of the background, and those must go too.
+    darkest = np.flatnonzero(common)[levels[common].argmin()]
+    common &= levels[:, 0] <= levels[darkest] + _MOST_HUM * noises[darkest]
+    highest = common & (levels[:, 0] >= levels[common].max() - 2)
+    return np.asarray(blocks[alike[np.argmax(counts * highest)]])
 
 
 def _panels(grid: Picture, background: Background) -> Picture:

@@ -72,11 +72,11 @@ def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
         min(searched.top + math.ceil((y + height) * down), searched.bottom),
     )
     outline = ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32)
-    return ScanArea(box, outline, _judge_layout(pieces, masks.lit, across / down))
+    return ScanArea(box, outline, _judge_layout(pieces, masks.lit, (across, down)))
 
 
-def _judge_layout(pieces: Sequence[Picture], lit: Picture, aspect: float) -> Rejection | None:
-    if are_thumbnails(pieces, len(lit), aspect):
+def _judge_layout(pieces: Sequence[Picture], lit: Picture, point_px: tuple[float, float]) -> Rejection | None:
+    if are_thumbnails(pieces, len(lit), point_px):
         return "blank"
     # The tissue mask leaves out the thin walls that join one heart's parts, and much of a dim second scan.
     lit_pieces = pieces_of_scan(lit)
@@ -85,7 +85,8 @@ def _judge_layout(pieces: Sequence[Picture], lit: Picture, aspect: float) -> Rej
     silhouette = np.zeros_like(lit)
     for contours in (pieces, lit_pieces):
         cv2.drawContours(silhouette, contours, -1, 1, cv2.FILLED)
-    return "several_scans" if len(find_panes(silhouette, aspect)) > 1 else None
+    across, down = point_px
+    return "several_scans" if len(find_panes(silhouette, across / down)) > 1 else None
 
 
 class _Piece(NamedTuple):

@@ -1,5 +1,7 @@
 """Holds a stream's scan area still, and follows a change of depth or layout."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -12,6 +14,7 @@ _SEARCH_EVERY = 20  # frames, unless the screen changes
 _CHANGED_LEVELS = 14  # mean change of a thumbnail. A beating heart seldom reaches it.
 _MOST_SPILL = 0.08  # share of the tissue that may lie outside the held outline
 _LEAST_COVER, _FULL_COVER = 0.7, 0.9  # shares of the held outline that the tissue fills
+_SURE_AFTER = 5  # searches in a row that reject the layout
 _HEARTBEAT_S = 1.5  # for this long, dark chambers can make the scan look smaller than it is
 
 
@@ -23,7 +26,8 @@ class AreaTracker:
         self._layout: object = None
         self._thumbnail = np.empty(0, np.uint8)
         self._frames_left = 0
-        self._filled_at_s = self._rejected_at_s = 0.0
+        self._filled_at_s = 0.0
+        self._rejections, self._rejected_at_s = 0, -math.inf
 
     def likely(self, frame: Frame) -> ScanArea | None:
         """The area that `update` will return for this frame unless the screen has changed, if there is one."""
@@ -43,15 +47,21 @@ class AreaTracker:
         spill, cover = _compare(held, found)
         shrunk = not 0 <= frame.time_s - self._filled_at_s < _HEARTBEAT_S
         moved = spill > _MOST_SPILL or cover < (_FULL_COVER if shrunk else _LEAST_COVER)
-        if found.rejection:
-            self._rejected_at_s = frame.time_s
-        # Two scans can look like one for a part of each beat, so a rejection stands while the outline does.
-        in_doubt = held and held.rejection and 0 <= frame.time_s - self._rejected_at_s < _HEARTBEAT_S
-        if not held or moved or found.rejection or (held.rejection and not in_doubt):
+        stands = self._rejection_stands(found, frame.time_s)
+        if not held or moved or found.rejection or (held.rejection and not stands):
             self._held = held = found
         if held is found or cover >= _FULL_COVER:
             self._filled_at_s = frame.time_s
         return held
+
+    def _rejection_stands(self, found: ScanArea, time_s: float) -> bool:
+        """For a part of a beat, one scan can look like two, or two like one. So only a repeated rejection lasts."""
+        self._rejections = self._rejections + 1 if found.rejection else 0
+        if self._rejections >= _SURE_AFTER:
+            self._rejected_at_s = time_s
+        elif found.rejection:
+            self._frames_left = 0
+        return 0 <= time_s - self._rejected_at_s < _HEARTBEAT_S
 
 
 def _layout(frame: Frame) -> object:

@@ -51,6 +51,14 @@ def photographed(rng):
     return photo.clip(0, 255).astype(np.uint8), cv2.warpPerspective(parts, slant, (760, 600), flags=cv2.INTER_NEAREST)
 
 
+def sideways_on_a_desk(rng):
+    """The desk's grain passes for speckle, and surrounds the screen."""
+    pixels, parts = (np.pad(layer, 110) for layer in screen(rng))
+    on_desk = np.pad(np.zeros((540, 700), bool), 80, constant_values=True)
+    photo = np.where(on_desk, rng.normal(120, 25, pixels.shape), rng.normal(0.8 * pixels + 25, 3))
+    return np.rot90(photo.clip(0, 255).astype(np.uint8)), np.rot90(parts)
+
+
 def quad(rng):
     panes = np.array([[screen(rng) for _ in range(2)] for _ in range(2)])
     return [np.vstack([np.hstack(row) for row in panes[:, :, layer]]) for layer in range(2)]
@@ -64,7 +72,7 @@ def shown(pixels):
     return found
 
 
-@pytest.mark.parametrize("draw", [screen, grabbed, photographed, quad])
+@pytest.mark.parametrize("draw", [screen, grabbed, photographed, sideways_on_a_desk, quad])
 @QUICK
 @given(GENERATORS)
 def test_the_tissue_is_shown_and_the_name_is_not(draw, rng):

@@ -1,5 +1,7 @@
 """Scan finding on screens of random layout and noise."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from benchmarks import screens
 from edge_infer import Frame
 from edge_infer.kernels.tissue_mask import GRID
-from edge_infer.preprocess import find_scan_area, locate_scan
+from edge_infer.preprocess import find_scan_area, locate_scan, tracking
 from edge_infer.preprocess.noise import noisy_background, without_noise
 from edge_infer.preprocess.resize import sample
 from edge_infer.preprocess.tracking import AreaTracker
@@ -103,3 +105,21 @@ def test_thumbnails_below_a_live_scan_leave_its_outline(count):
     for left in range(200, 200 + 140 * count, 140):
         screen[460:590, left : left + 130] = cv2.resize(SCANS[1], (130, 130))
     assert find_scan_area(screen).box == find_scan_area(alone).box
+
+
+def test_mains_hum_leaves_the_outline():
+    clean = on_screen(scan())
+    hum = 4 * np.sin(np.arange(480) / 40)[:, None]
+    grabbed = np.random.default_rng(0).normal(0.86 * clean + 16 + hum, 4).clip(0, 255).astype(np.uint8)
+    assert shared_area(find_scan_area(grabbed), find_scan_area(clean)) > 0.9
+
+
+@pytest.mark.parametrize(("searches", "frames_rejected"), [(2, 2), (5, 64)])
+def test_only_a_repeated_rejection_outlasts_its_frames(monkeypatch, searches, frames_rejected):
+    """It stands for a beat, and so until the third search after the last."""
+    area = find_scan_area(screen := on_screen(scan()))
+    found = iter([replace(area, rejection="several_scans")] * searches + [area] * 10)
+    monkeypatch.setattr(tracking, "locate_scan", lambda _: next(found))
+    tracker = AreaTracker()
+    rejected = [bool(tracker.update(Frame(screen, at, at / 30)).rejection) for at in range(100)]
+    assert rejected == [True] * frames_rejected + [False] * (100 - frames_rejected)

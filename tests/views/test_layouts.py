@@ -44,3 +44,12 @@ def test_a_thumbnail_beside_an_empty_sector_names_no_view(model):
     screen[20:140, 480:620] = scan()
     assert model.predict(screen[:160, 460:]).view == "four"
     assert model.predict(cv2.circle(screen, (320, 60), 12, 150, -1)).reason == "blank"
+
+
+def test_a_tagged_thumbnail_is_no_scan(model, tmp_path):
+    regions = (TISSUE, (0, 0, 280, 240)), (TISSUE, (290, 0, 430, 120))
+    screen = np.zeros((240, 430), np.uint8)
+    screen[:120, 290:] = scan()
+    assert model.classify(tagged(tmp_path / "air.dcm", screen, *regions)).reason == "blank"
+    screen[:, :280] = cv2.resize(scan("two"), (280, 240))
+    assert model.classify(tagged(tmp_path / "live.dcm", screen, *regions)).view == "two"

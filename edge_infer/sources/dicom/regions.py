@@ -7,7 +7,7 @@ from edge_infer.sources.frame import Box
 _REGION_2D = 1
 _REGION_TISSUE, _REGION_COLOUR_FLOW = 1, 2
 _SMALLEST_REGION_PX = 16  # a side. Writers fill the tags of a region that is not in use with zeros.
-_SMALLEST_SCAN = 0.25  # share of the largest region. Smaller ones are zoom references and thumbnails.
+_SMALLEST_SCAN = 0.4  # share of the largest region. Smaller ones are zoom references and thumbnails.
 
 
 def scan_regions(header: pydicom.Dataset) -> tuple[Box | None, tuple[Box, ...]]:
