@@ -1,5 +1,6 @@
 """What fills a feed: a capture device, a stream, or a file that is played at its own pace."""
 
+import errno
 import logging
 import math
 import re
@@ -185,4 +186,6 @@ def _pictures(
             for picture in packet.decode():
                 if not (picture.is_corrupt or packet.is_corrupt):
                     yield picture, cast(float, picture.opaque or due_s)
+        if lateness.needs_new_connection:
+            raise TimeoutError(errno.ETIMEDOUT, "its frames fall ever further behind their time stamps")
         busy_s = time.monotonic() - read_at_s[-1]

@@ -5,6 +5,9 @@ held frames are late by the length of the stall, and a backlog works that off fr
 
 A source that only paused, or whose clock is a little slow, would then be late for ever. A backlog gives itself away by
 coming faster or slower than the source's pace, so lateness is forgiven once frames have kept that pace for a while.
+
+A source that slows down while its stamps keep their step looks just like a link that cannot keep up. Only a new
+connection tells them apart: it drops a link's backlog, so the stamps leap ahead.
 """
 
 import math
@@ -13,6 +16,7 @@ from dataclasses import dataclass
 _SPELL_S = 0.4
 _SLOWEST_PACE, _FASTEST_PACE = 2 / 3, 1.15  # seconds of the source in a second here
 _SPELLS_TO_TRUST_STAMPS = 2
+_SLOW_SPELLS_TO_RECONNECT = 6
 _MOST_BUSY = 0.9  # a reader that hardly ever waits for a frame has a backlog of its own making
 _STEADY_RATIO = 1.25  # two spells whose frame rates differ by less show the source's rate
 _LONGEST_WAIT_S = 0.25  # until that rate is known, any longer wait is taken for a stall
@@ -39,11 +43,19 @@ class Lateness:
         self._interval_s = 0.0  # between the source's frames, once that is known
         self._last_interval_s = 0.0  # between those of the last spell
         self._spells_in_step = 0  # in a row, in which the stamps kept real time
+        self._slow_spells = 0  # in a row, in which trusted stamps fell behind
+        self._doubted_delay_s: float | None = None  # arrival less stamp, when the last connection was given up
+
+    @property
+    def needs_new_connection(self) -> bool:
+        return self._doubted_delay_s is not None and not math.isnan(self._stamp_s)
 
     def update(self, arrived_s: float, stamp_s: float, busy_s: float) -> float:
         """The next frame's lateness. `stamp_s` is NaN if it has none, and `busy_s` was spent on the frame before."""
         gap_s = arrived_s - self._arrived_s
         stamped_s = stamp_s - self._stamp_s if stamp_s > self._stamp_s else 0.0
+        if math.isnan(self._stamp_s) and not math.isnan(stamp_s):  # a connection's first stamp
+            self._settle_doubt(arrived_s - stamp_s)
         self._arrived_s, self._stamp_s = arrived_s, stamp_s
         if not (spell := self._spell):
             self._spell, self._late_s = _Spell(), gap_s
@@ -79,6 +91,17 @@ class Lateness:
         source_s = (spell.stamped_s or counted_s) if self._trusts_stamps else (counted_s or spell.stamped_s)
         if _SLOWEST_PACE < source_s / spell.elapsed_s < _FASTEST_PACE:
             self._late_s -= spell.least_late_s  # the rest is the wait for the frames that are sent in one piece
+        is_slow = self._trusts_stamps and 0 < spell.stamped_s / spell.elapsed_s <= _SLOWEST_PACE
+        self._slow_spells = self._slow_spells + 1 if is_slow else 0
+        if self._slow_spells >= _SLOW_SPELLS_TO_RECONNECT and not math.isnan(self._stamp_s):
+            self._doubted_delay_s = self._arrived_s - self._stamp_s
+
+    def _settle_doubt(self, delay_s: float) -> None:
+        if self._doubted_delay_s is None:
+            return
+        if delay_s >= self._doubted_delay_s:  # there was no backlog to drop
+            self._spells_in_step = 0
+        self._doubted_delay_s, self._slow_spells = None, 0
 
     def _learn_interval(self, spell: _Spell) -> None:
         interval_s = spell.elapsed_s / spell.frames

@@ -162,3 +162,38 @@ def test_stamps_at_the_wrong_rate_cost_no_frames_and_hide_no_backlog(receive, na
     assert ages_s.max() < OLDEST_S
     for start_s in (2, 6):
         assert ((start_s - 0.01 < arrived_s) & (arrived_s < start_s + 0.99)).sum() == FPS
+
+
+@pytest.mark.parametrize("slowed", ["source", "link"])
+def test_a_new_connection_tells_a_slower_source_from_a_slower_link(monkeypatch, slowed):
+    made_s = half_the_pace if slowed == "source" else lambda at_s: at_s
+    link, stop, fresh, opened_s = Link([]), threading.Event(), [], []
+
+    def connect(_):
+        """From the newest frame on. A slower link falls behind again."""
+        now_s = link.now_s
+        opened_s.append(now_s)
+        left = [(made_s(number / FPS), data) for number, data in encoded("mpegts") if made_s(number / FPS) >= now_s]
+        if slowed == "link":
+            left = [(max(at_s, 2 * at_s - max(now_s, STALL_FROM_S)), data) for at_s, data in left]
+        if not left:
+            stop.set()
+        link._pieces = deque(left)
+        return av.open(link, "r", options=camera._STREAM_OPTIONS)
+
+    def put(frame, arrived_s, late_s):
+        if late_s <= STALL_S:
+            fresh.append((arrived_s, arrived_s - made_s(number_of(frame.image) / FPS)))
+
+    def interrupt():
+        link.now_s += camera._RETRY_S
+
+    monkeypatch.setattr(camera, "time", SimpleNamespace(monotonic=lambda: link.now_s))
+    monkeypatch.setattr(stop, "wait", lambda _: None)
+    monkeypatch.setattr(Camera, "_open", connect)
+    Camera("tcp://127.0.0.1:1").fill(SimpleNamespace(put=put, interrupt=interrupt), stop)
+    arrived_s, ages_s = np.array(fresh).T
+    assert STALL_FROM_S + 2 < opened_s[1] < STALL_FROM_S + 4
+    assert ages_s.max() < OLDEST_S
+    if slowed == "source":
+        assert ((arrived_s > 8.5) & (arrived_s < 12.5)).sum() == 4 * FPS / 2
