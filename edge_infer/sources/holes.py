@@ -12,9 +12,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from edge_infer.sources.truncation import MP4_BOXES, asf_properties
+from edge_infer.sources.truncation import LONGEST_TRAILER, MP4_BOXES, asf_properties, is_trailer
 
-_MOST_PADDING = 4096  # zeros at a file's end. An interrupted copy has more.
+_MOST_PADDING = 4096  # zeros at a file's end. An interrupted copy has more, and they start inside a part.
 _SEGMENT, _CLUSTER = 0x18538067, 0x1F43B675
 _MATROSKA_ELEMENTS = {
     *(0x1A45DFA3, _SEGMENT, 0xEC, 0xBF),  # the header, and the padding and checksum that may stand anywhere
@@ -43,6 +43,7 @@ class Chain:
         self._offsets = walk(file) if walk else iter(())
         self._reached = -1.0
         self._broken = False
+        self.has_trailer = False  # bytes after the last part, which are no damage
 
     def is_sound_past(self, offset: float) -> bool:
         """Whether a sound part follows the one at `offset`. If not, the hole most likely starts inside that one."""
@@ -50,13 +51,19 @@ class Chain:
             try:
                 self._reached = next(self._offsets, math.inf)
             except _BreakError as error:
-                self._file.seek(error.args[0])
-                rest = self._file.read(_MOST_PADDING)
-                self._broken = any(rest) or not 0 < len(rest) < _MOST_PADDING
+                self.has_trailer = self._is_trailer_at(error.args[0])
+                self._broken = not self.has_trailer
         return self._reached > offset
 
     def is_sound_to_end(self) -> bool:
         return self.is_sound_past(sys.maxsize)
+
+    def _is_trailer_at(self, offset: int) -> bool:
+        self._file.seek(max(offset - 8, 0))
+        end_of_part = self._file.read(min(offset, 8))
+        rest = self._file.read(LONGEST_TRAILER)
+        interrupted = len(rest) >= _MOST_PADDING and not any(end_of_part)
+        return bool(rest) and is_trailer(rest) and not interrupted
 
 
 # Each walk yields an offset as soon as everything before it is known to be linked.
@@ -200,7 +207,7 @@ def _walk_transport_stream(file: BinaryIO) -> Iterator[int]:
         offset += size * (len(marks) - len(marks.lstrip(b"G")))
         yield offset
         if marks.strip(b"G"):
-            raise _BreakError(offset)
+            raise _BreakError(offset - 4 if size == 192 else offset)  # such a packet has a stamp before its G
 
 
 _WALKS: dict[str, Callable[[BinaryIO], Iterator[int]]] = {

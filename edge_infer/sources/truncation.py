@@ -10,6 +10,9 @@ from typing import BinaryIO
 
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _PACKET_START = re.compile(rb"\x00\x00\x01[\xe0-\xef]")  # of video, in an MPEG program stream
+LONGEST_TRAILER = 12_288
+_FILL = b"\0\xff\r\n "
+_TAG_OR_TEXT = re.compile(rb"TAG|ID3|APETAGEX|[ -~\r\n]{8,}\Z")
 MP4_BOXES = (b"ftyp", b"moov", b"mdat", b"moof", b"mfra", b"free", b"skip", b"wide", b"uuid", b"sidx", b"styp")
 
 
@@ -28,13 +31,20 @@ def ends_early(file: BinaryIO, container: str) -> bool:
     if container == "gif":
         return not tail.rstrip(b"\0\r\n ").endswith(b";")
     if container == "mpegts":  # a packet starts with G, and may have a stamp before it or a checksum after it
-        ends = range(len(tail.rstrip(b"\0")), len(tail) + 1)[:204]  # zeros may follow, and may end a packet too
+        places = range(len(tail), 0, -1)[:LONGEST_TRAILER]
         steps = ((188, 188), (192, 188), (204, 204))
-        return not any(tail[end - lead - 2 * step : end : step] == b"GGG" for end in ends for step, lead in steps)
+        ends = (end for end in places for step, lead in steps if tail[end - lead - 2 * step : end : step] == b"GGG")
+        return not any(is_trailer(tail[end:]) for end in ends)
     if container == "mpeg":
         starts = [found.start() for found in _PACKET_START.finditer(tail)]
         return bool(starts) and starts[-1] + 6 + int.from_bytes(tail[starts[-1] + 4 :][:2], "big") > len(tail)
     return False
+
+
+def is_trailer(rest: bytes) -> bool:
+    """Whether a file's last bytes are fill, a tag or text, as tools append them. Others could be a spoilt packet."""
+    content = rest.strip(_FILL)
+    return len(rest) < LONGEST_TRAILER and (not content or bool(_TAG_OR_TEXT.match(content)))
 
 
 def ends_in_zeros(file: BinaryIO) -> bool:

@@ -147,7 +147,8 @@ class VideoClip(Clip):
             raise self._damaged(count)
         # FFmpeg searches past a stretch that it cannot parse, such as the zeros of an interrupted copy.
         unread = name == "avi" and packets < sum(entry.size > 0 for entry in stream.index_entries)
-        if unread or (count < 0.95 * (self.frame_count_hint or 0) and ends_in_zeros(file)):
+        too_few = count < 0.95 * (self.frame_count_hint or 0)
+        if unread or (too_few and ends_in_zeros(file) and not chain.has_trailer):
             raise InputError(self.path, f"is damaged: only {count} of its frames can be read")
 
     def _damaged(self, count: int) -> InputError:

@@ -84,3 +84,24 @@ def test_a_little_padding_is_no_hole_and_a_zeroed_end_is(tmp_path, name):
     path.write_bytes(content[:-20_000] + bytes(20_000))
     with pytest.raises(InputError, match=r"damaged|cut short"):
         list(open_video(path))
+
+
+TRAILERS = [
+    b"\r\n",
+    b"TAG" + b"A title".ljust(124, b"\0") + b"\x0c",
+    b"\xff" * 300,
+    b"\r\n--boundary--\r\n",
+    bytes(8192),
+]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.ts", "a.mpg", "a.avi"])
+def test_a_trailer_is_no_damage_unless_packets_follow_it(tmp_path, name):
+    path, content = tmp_path / name, recording(name, piped=True)
+    for trailer in TRAILERS:
+        path.write_bytes(content + trailer)
+        assert len(list(open_video(path))) == len(FRAMES)
+    for spoilt in (content[:-8192] + bytes(8192), content[:-9000] + b"\xff" * 8000 + content[-1000:]):
+        path.write_bytes(spoilt)
+        with pytest.raises(InputError, match=r"damaged|cut short"):
+            list(open_video(path))
