@@ -5,7 +5,6 @@ Scans are nearly all grey, so a wrong reading shows as colour everywhere. The he
 
 import cv2
 import numpy as np
-from pydicom.pixels.processing import convert_color_space
 
 from edge_infer.arrays import Picture
 from edge_infer.sources.in_memory import to_grey
@@ -14,6 +13,9 @@ from edge_infer.sources.levels import to_8_bits
 _SAMPLED = 24  # rows, and columns
 _NEARLY_GREY = 6  # levels
 _VIDEO_BLACK, _VIDEO_WHITE = 16, 235
+_YBR_WEIGHTS = np.array([[1, 0, 1.402], [1, -0.114 * 1.772 / 0.587, -0.299 * 1.402 / 0.587], [1, 1.772, 0]])
+_YBR_TO_RGB = np.column_stack([_YBR_WEIGHTS, _YBR_WEIGHTS @ (0, -128, -128)])
+_BAND_ROWS = 32  # so that the floats stay in the processor's cache
 
 
 def interleaved(samples: Picture, planar: bool) -> Picture:
@@ -39,16 +41,17 @@ def colour_to_grey(samples: Picture, colours: str) -> Picture:
         return to_8_bits(samples[..., 0], _VIDEO_BLACK, _VIDEO_WHITE)
     if _is_surely_ybr(_to_rgb(few)):  # the encoder took YBR for RGB, and converted it again
         samples = _to_rgb(samples)
-    # Converting takes longer than decoding, and a pixel with no colour needs none.
-    coloured = np.flatnonzero(~_is_grey_as_ybr(samples, within=0))
-    grey = samples[..., 0].copy()
-    if len(coloured):
-        grey.ravel()[coloured] = to_grey(_to_rgb(samples.reshape(1, -1, 3).take(coloured, axis=1)))[0]
-    return grey
+    return to_grey(_to_rgb(samples))
 
 
 def _to_rgb(ybr: Picture) -> Picture:
-    return convert_color_space(ybr, "YBR_FULL", "RGB")
+    """pydicom's conversion takes several times as long as decoding, and OpenCV's own has rounded weights."""
+    rgb = np.empty(ybr.shape, np.uint8)
+    for top in range(0, len(ybr), _BAND_ROWS):
+        band = slice(top, top + _BAND_ROWS)
+        levels = cv2.transform(ybr[band].astype(np.float32), _YBR_TO_RGB)
+        rgb[band] = cv2.convertScaleAbs(cv2.threshold(levels, 0, 0, cv2.THRESH_TOZERO)[1])  # rounds and clips
+    return rgb
 
 
 def _steps_down(samples: Picture) -> Picture:
@@ -77,8 +80,8 @@ def _is_grey_as_rgb(samples: Picture) -> Picture:
     return np.maximum(cv2.absdiff(red, green), cv2.absdiff(red, blue)) <= _NEARLY_GREY
 
 
-def _is_grey_as_ybr(samples: Picture, within: int = _NEARLY_GREY) -> Picture:
-    low, high = 128 - within, 128 + within
+def _is_grey_as_ybr(samples: Picture) -> Picture:
+    low, high = 128 - _NEARLY_GREY, 128 + _NEARLY_GREY
     return cv2.inRange(samples, np.array([0, low, low]), np.array([255, high, high])) > 0
 
 
