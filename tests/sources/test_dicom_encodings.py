@@ -12,6 +12,8 @@ from pydicom.pixels import convert_color_space
 
 from edge_infer import InputError, open_video
 from edge_infer.sources import Box
+from edge_infer.sources.dicom.colour import colour_to_grey
+from edge_infer.sources.in_memory import to_grey
 from tests.support.dicom_files import images, jpeg, tags, with_pixels, without_tags, write
 from tests.support.scans import PATIENT_NAME, cut, dicom, scans, write_video
 
@@ -108,6 +110,10 @@ COLOUR_FILES = {
     "422 tagged full": lambda: colour("YBR_FULL", subsampled(YBR)),
     "422 of video range": lambda: colour("YBR_PARTIAL_422", subsampled(VIDEO_RANGE)),
     "full tagged 422": lambda: colour("YBR_FULL_422", YBR.tobytes()),
+    "full tagged 422, no count": lambda: without_tags(colour("YBR_FULL_422", YBR.tobytes()), "NumberOfFrames"),
+    "full tagged 422, count too low": lambda: changed(colour("YBR_FULL_422", YBR.tobytes()), NumberOfFrames=3),
+    "planes tagged 422": lambda: changed(colour("YBR_FULL_422", planes(YBR)), PlanarConfiguration=1),
+    "planes, count too low": lambda: changed(colour("RGB", planes(RGB)), NumberOfFrames=2),
     "rgb tagged 422": lambda: colour("YBR_FULL_422", RGB.tobytes()),
     "rgb tagged ybr": lambda: colour("YBR_FULL", RGB.tobytes()),
     "ybr tagged rgb": lambda: colour("RGB", YBR.tobytes()),
@@ -239,6 +245,10 @@ def test_a_deflated_cine_is_never_held_whole(tmp_path):
     [
         (lambda: dicom(GREY, NumberOfFrames=6), 4, "holds 4 frames, though NumberOfFrames in its header says 6"),
         (lambda: changed(baseline(), NumberOfFrames=6), 4, "holds 4 frames, though NumberOfFrames"),
+        (lambda: changed(colour("YBR_FULL", YBR.tobytes()), NumberOfFrames=6), 4, "holds 4 frames, though"),
+        (lambda: grey(RGB.tobytes()), 0, "201,600 bytes of pixels, and its header describes 67,200; .* 24 bits"),
+        (lambda: grey(DEEP.tobytes()), 0, "16 bits a pixel, though SamplesPerPixel and BitsAllocated say 8"),
+        (lambda: colour("YBR_PARTIAL_420", bytes(YBR.size // 2)), 0, "uncompressed 4:2:0"),
         (lambda: dicom(GREY[0], Rows=200), 0, "has 16,800 bytes of pixels, and its header describes 28,000"),
         (lambda: dicom(GREY, "PALETTE COLOR"), 0, "palette is missing"),
         (lambda: dicom(GREY, PhotometricInterpretation="HSV"), 0, "retired photometric interpretation HSV"),
@@ -333,3 +343,25 @@ def test_video_inside_dicom(tmp_path, name, codec, syntax, interval_s):
     assert (clip.patient_key, clip.rate_assumed) == ("7", False)
     with pytest.raises(InputError, match="cut short"):
         list(open_video(cut(path, 0.9)))
+
+
+def test_video_with_fewer_frames_than_stated_gives_them_and_says_so(tmp_path):
+    video = write_video(tmp_path / "a.ts", GREY, "libx264", "yuv420p")
+    data = changed(colour("YBR_PARTIAL_420", [video.read_bytes()], uid.MPEG4HP41F, table=False), NumberOfFrames=30)
+    read = []
+    with pytest.raises(InputError, match="holds 4 frames, though NumberOfFrames in its header says 30"):
+        read.extend(open_video(write(data, tmp_path / "a.dcm")))
+    assert len(read) == 4
+
+
+def test_three_subsampled_frames_are_not_taken_for_the_two_that_are_stated(tmp_path):
+    data = changed(colour("YBR_FULL_422", subsampled(YBR[:3])), NumberOfFrames=2)
+    assert np.abs(images(open_video(write(data, tmp_path / "a.dcm"))).astype(int) - LUMA[:3]).mean() < 1
+
+
+def test_colours_give_the_grey_that_pydicom_s_conversion_gives():
+    ybr = np.random.default_rng(0).integers(0, 256, (500, 500, 3), np.uint8)
+    expected = to_grey(convert_color_space(ybr, "YBR_FULL", "RGB"))
+    difference = np.abs(colour_to_grey(ybr, "YBR_FULL").astype(int) - expected)
+    assert difference.max() <= 1
+    assert difference.mean() < 0.001

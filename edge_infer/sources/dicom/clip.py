@@ -69,8 +69,12 @@ class DicomClip(Clip):
             yield replace(frame, region=region, other_regions=other_regions) if fits else frame
 
     def _video_frames(self, video: Clip, indices: list[int] | None) -> Iterator[Frame]:
+        held = 0
         for frame in video.frames(indices):
+            held += 1
             yield replace(frame, time_s=self._times.time_s(frame.index)) if video.rate_assumed else frame
+        if indices is None and held < self._pixels.count:
+            raise self._pixels.miscounted(held)
 
     def _stored_frames(self, indices: list[int] | None) -> Iterator[Frame]:
         levels = self._levels(self._header)

@@ -25,6 +25,7 @@ from edge_infer.sources.dicom.colour import interleaved
 from edge_infer.sources.dicom.fragments import ITEM, JPEG_XL, RLE, compressed_frames, frame_mark, plain_frames
 from edge_infer.sources.dicom.header import PIXEL_KEYWORDS, is_big_endian, peek, whole_number
 from edge_infer.sources.dicom.layout import SampleLayout, low_bits
+from edge_infer.sources.dicom.rows import SAMPLED_BYTES, other_pixel_bytes, shows_subsampling
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ENCAPSULATED_UNCOMPRESSED = "1.2.840.10008.1.2.1.98"
@@ -51,7 +52,10 @@ class PixelData:
         self._encapsulated = opening.startswith(ITEM)
         self._bare_codestream = bool(frame_mark(opening)) and 8 * self._length < self._layout.frame_bits * 2 // 3
         self.is_video = self._encapsulated and syntax in uid.MPEGTransferSyntaxes
-        self._subsampled = self._is_subsampled(body)
+        disputed = peek(body, min(self._length, SAMPLED_BYTES)) if self._length_disagrees() else b""
+        self._subsampled = self._is_subsampled(body, disputed)
+        if disputed and not self._subsampled:
+            self._check_pixel_size(disputed)
         self._frame_bits = self._layout.frame_bits * 2 // 3 if self._subsampled else self._layout.frame_bits
         self.count = max(self._stated_count, self._held_count(body))
 
@@ -61,7 +65,28 @@ class PixelData:
             return self._encoded_frames(body, indices)
         return self._native_frames(body, indices)
 
-    def _is_subsampled(self, body: BinaryIO) -> bool:
+    def _length_disagrees(self) -> bool:
+        """Whether uncompressed pixels take another number of bytes than the header describes."""
+        layout = self._layout
+        if self._encapsulated or self._bare_codestream or layout.bits_allocated % 8:
+            return False
+        stated_bytes = self._stated_count * layout.frame_bits // 8
+        if layout.samples == 3 and "422" in layout.colours:
+            stated_bytes = stated_bytes * 2 // 3
+        return not 0 <= self._length - stated_bytes <= 1
+
+    def _check_pixel_size(self, disputed: bytes) -> None:
+        layout = self._layout
+        frame_bytes = layout.frame_bits // 8
+        sizes = f"{self._length:,} bytes of pixels, and its header describes {self._stated_count * frame_bytes:,}"
+        if "420" in layout.colours and self._length < self._stated_count * frame_bytes:
+            raise ContentError(f"has {sizes}; uncompressed 4:2:0 is not read")
+        if shown := other_pixel_bytes(disputed, layout):
+            stated = layout.samples * layout.bits_allocated
+            pixel = f"{8 * shown} bits a pixel, though SamplesPerPixel and BitsAllocated say {stated}"
+            raise ContentError(f"has {sizes}; its picture has {pixel}")
+
+    def _is_subsampled(self, body: BinaryIO, disputed: bytes) -> bool:
         """Whether two pixels share their colour. Tools that decompress a JPEG often leave its 422 in the tag."""
         layout = self._layout
         if layout.samples != 3:
@@ -70,6 +95,8 @@ class PixelData:
             if "422" not in layout.colours or self._syntax not in (_ENCAPSULATED_UNCOMPRESSED, _DEFLATED_FRAMES):
                 return False
             return 8 * len(next(compressed_frames(body), b"")) < layout.frame_bits
+        if (shown := shows_subsampling(disputed, layout)) is not None:
+            return shown
         full_bytes = self._stated_count * layout.frame_bits // 8
         if 0 <= self._length - full_bytes * 2 // 3 <= 1:
             return layout.colours != "RGB" or self._stated_count == 1
@@ -93,7 +120,7 @@ class PixelData:
         together = 16 // math.gcd(self._frame_bits, 16) if self._big_endian or self._frame_bits % 8 else 1
         for index in indices or range(self.count):
             if index >= held:
-                raise self._miscounted(held)
+                raise self.miscounted(held)
             place = index % together
             body.seek(self.start + (index - place) * self._frame_bits // 8)
             data = body.read(together * self._frame_bits // 8)
@@ -116,7 +143,7 @@ class PixelData:
         if body.read(len(_SEQUENCE_END)) != _SEQUENCE_END:
             raise self._cut_short(held)
         if held < self._stated_count:
-            raise self._miscounted(held)
+            raise self.miscounted(held)
 
     def _split(self, body: BinaryIO) -> Iterator[bytes]:
         if self._bare_codestream:
@@ -208,7 +235,7 @@ class PixelData:
         words, _ = decoder.as_array(data, index=index, raw=True, validate=False, decoding_plugin=plugin, **options)
         return words.astype(words.dtype.newbyteorder("="), copy=False)
 
-    def _miscounted(self, held: int) -> ContentError:
+    def miscounted(self, held: int) -> ContentError:
         return ContentError(f"holds {held} frames, though NumberOfFrames in its header says {self._stated_count}")
 
     def _cut_short(self, held: int) -> ContentError:
