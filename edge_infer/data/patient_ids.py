@@ -8,8 +8,10 @@ from typing import NamedTuple
 _BLANKS = {"", "-", "--", ".", "?", "#n/a", "#ref!", "#value!", "<na>", "n/a", "na", "nan", "none", "null", "unknown"}
 _AS_TEXT = re.compile(r"""^'|^="(?=.*"$)|"$""")  # how a spreadsheet is told to keep leading zeros
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ']\d{3})+(\.0*)?")
-_NUMBER = re.compile(r"(\d{1,64})(?:[.,](\d{0,64}))?(?:e\+(\d{1,2}))?")
+_NUMBER = re.compile(r"(\d{1,64})(?:[.,](\d{0,64}))?(?:e\+?(\d{1,2}))?")
+_CODE = re.compile(r"\d+e\d+")  # with no point and no plus, 17E1 is more likely a name than a number
 _LEAST_ROUNDED = 10**11  # below it, a spreadsheet keeps every digit, and 1e+05 is how R writes 100000
+_LEAST_SHORTENED = 10**5  # a narrow column shortens a long ID to 1.23E+08, but has no cause to shorten 170
 
 
 class _Number(NamedTuple):
@@ -56,7 +58,7 @@ def _as_number(text: str) -> _Number | None:
     """None unless it is a whole number."""
     if _THOUSANDS.fullmatch(text):
         text = re.sub("[, ']", "", text)
-    if not (match := _NUMBER.fullmatch(text)):
+    if _CODE.fullmatch(text) or not (match := _NUMBER.fullmatch(text)):
         return None
     whole, fraction, exponent = match.groups("")
     digits, power = int(whole + fraction), int(exponent or 0) - len(fraction)
@@ -64,4 +66,5 @@ def _as_number(text: str) -> _Number | None:
         value, rest = divmod(digits, 10**-power)
         return None if rest else _Number(value, 1)
     value = digits * 10**power
-    return _Number(value, 10**power if fraction or value >= _LEAST_ROUNDED else 1)
+    least_rounded = _LEAST_SHORTENED if fraction else _LEAST_ROUNDED
+    return _Number(value, 10**power if value >= least_rounded else 1)

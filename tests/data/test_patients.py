@@ -1,5 +1,6 @@
 import pytest
 
+from edge_infer.data.patient_ids import is_rounded
 from edge_infer.data.patients import Identity, patient_keys
 
 
@@ -45,6 +46,17 @@ def test_ids_that_only_look_alike():
 
 def test_a_rounded_id_takes_in_those_that_round_to_it():
     assert named("123456789012", "1.23457E+11", "123457499999", "123457500000", "1,23457E+11") == [0, 0, 0, 3, 0]
+
+
+@pytest.mark.parametrize(("cell", "whole"), [("1.23457E11", "123456789012"), ("1.23E+08", "123456789")])
+def test_a_long_id_is_rounded_with_or_without_a_plus(cell, whole):
+    assert is_rounded(cell)
+    assert named(cell, whole) == [0, 0]
+
+
+def test_a_short_id_with_an_exponent_is_exact():
+    assert not is_rounded("1.7E+02")
+    assert named("1.7E+02", "168", "170", "171", "1.7e2") == [0, 1, 0, 3, 0]
 
 
 def test_a_stand_in_names_nobody_and_a_tag_is_spelt_as_freely():
