@@ -1,6 +1,8 @@
 """All that `edge-infer run` does with files: their results, and the rows, overlay and report."""
 
+import hashlib
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -8,12 +10,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from edge_infer.archive.earlier import EarlierResults, report_sources
+from edge_infer.archive.earlier import EarlierResults, reported_frames
 from edge_infer.archive.jobs import Job, Outcome, is_readable, list_files
 from edge_infer.archive.run import run_archive
-from edge_infer.errors import InputError, refuse_options
+from edge_infer.errors import InputError, UsageError, refuse_options
 from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
 from edge_infer.outputs.paths import OutputPaths
 from edge_infer.outputs.rows import Row
@@ -23,6 +25,9 @@ from edge_infer.sources import PassedOver
 from edge_infer.system import atomic
 from edge_infer.system.text import plural
 from edge_infer.views.drift import Drift
+
+if TYPE_CHECKING:
+    from edge_infer.outputs.overlay import Contents
 
 AnyPath: TypeAlias = str | PathLike[str]
 _log = logging.getLogger(__name__)
@@ -81,10 +86,12 @@ class FileRun:
             if outputs.report:
                 report = job.task.report(outputs.report, job.about, job.model.manifest)
                 stack.enter_context(atomic.claim(outputs.report))
-                reported = EarlierResults(outputs.report, report_sources(outputs.report) if self._resume else ())
-                reported.check_present(self._inputs, self.files)
+                frames = reported_frames(outputs.report) if self._resume else {}
+                reported = EarlierResults(outputs.report, frames, self._inputs, self.files)
             if overlay := outputs.open_overlay(stack, job.model.manifest):
                 overlay.replaces_earlier = False  # until the run has ended
+                readable = sum(is_readable(file.path) for file in self.files)
+                overlay.note_inputs(readable, _digest(self._inputs))
 
             def on_step(step: Any) -> None:
                 if overlay:
@@ -115,16 +122,38 @@ class FileRun:
             if outputs.report and reported.may_be_replaced():
                 report.write(*self.totals.describe())
                 self.written.append(outputs.report)
-            if overlay and outputs.overlay and self._may_replace_overlay(outputs.overlay):
+            if overlay and outputs.overlay and self._may_replace_overlay(outputs.overlay, overlay.contents()):
                 overlay.replaces_earlier = True
                 self.written.append(outputs.overlay)
 
-    def _may_replace_overlay(self, path: Path) -> bool:
-        """A video names no files, so an earlier one may show any that was out of this run's reach."""
-        if self._resume and self.totals.out_of_reach and path.is_file():
-            _log.info("%s is left as it was, since some inputs are out of reach; replace it with --restart.", path)
-            return False
-        return self.totals.decided > 0
+    def _may_replace_overlay(self, path: Path, new: "Contents") -> bool:
+        """Raises UsageError if it may not, and no failed file would give the run a status that says so."""
+        from edge_infer.outputs.overlay import read_contents  # PyAV, which DICOM and stills do not need
+
+        if not (new.frames and self._resume and path.is_file()):
+            return new.frames > 0
+        earlier = read_contents(path)
+        same_inputs = new.inputs_digest == earlier.inputs_digest
+        # At the same length, the files that went were not shown: they were broken, or of another modality.
+        files_gone = same_inputs and new.files < earlier.files and new.frames != earlier.frames
+        failures = self.totals.failures if same_inputs else self.totals.out_of_reach
+        cut_short = failures > 0 and new.frames < earlier.frames
+        if not (files_gone or cut_short):
+            return True
+        message = (
+            f"{path}: is left as it was, since it may show files that are gone or cannot be read now; run again when "
+            "they are back, or write somewhere else, or replace it with --restart"
+        )
+        if not self.totals.failures:
+            raise UsageError(message)
+        _log.info("%s", message)
+        return False
+
+
+def _digest(inputs: list[Path]) -> str:
+    """Only 16 bits: enough to tell runs apart, and too few to work out a path, which may name a patient."""
+    paths = sorted({os.fsencode(os.path.realpath(path)) for path in inputs})
+    return hashlib.sha256(b"\0".join(paths)).hexdigest()[:4]
 
 
 @dataclass

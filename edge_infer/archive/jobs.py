@@ -34,6 +34,11 @@ class Outcome:
         return not (self.result is None or isinstance(self.result, InputError))
 
     @property
+    def frames(self) -> int:
+        """How many have a result. A film counts as one."""
+        return self.result.frames if isinstance(self.result, ClipResult) else int(self.scored)
+
+    @property
     def failure(self) -> InputError | None:
         """Why the file is unreadable or incomplete, if it is."""
         if self.missing:

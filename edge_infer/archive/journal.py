@@ -28,6 +28,7 @@ class Entry:
     crc: int
     result: dict[str, Any] | None
     pictures: str
+    working_folder: str = ""  # which a relative `path` starts from
 
     def outcome(self, job: Job) -> Outcome:
         path, fields = Path(self.path), self.result
@@ -81,7 +82,8 @@ class Journal:
     def add(self, outcome: Outcome, start: int, end: int, checksum: int) -> None:
         assert self._file
         result = vars(outcome.result) if outcome.result else None
-        entry = Entry(str(outcome.path), stamp_of(outcome.path), start, end, checksum, result, outcome.pictures)
+        stamp = stamp_of(outcome.path)
+        entry = Entry(str(outcome.path), stamp, start, end, checksum, result, outcome.pictures, str(Path.cwd()))
         self._file.write(_line(entry))
         self._file.flush()
 

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from edge_infer.archive.earlier import EarlierResults
@@ -21,15 +21,15 @@ _log = logging.getLogger(__name__)
 class JournalledOutput:
     """The caller has claimed `output`. While that holds a finished run's results, new rows gather beside it."""
 
-    def __init__(self, output: Path, job: Job, files: list[InputFile], inputs: Iterable[Path], resume: bool) -> None:
+    def __init__(self, output: Path, job: Job, files: list[InputFile], inputs: list[Path], resume: bool) -> None:
         self._output, self._files = output, {file.path: file for file in files}
         self._journal = Journal(output, job)
         beside = output.resolve().with_name(f".{output.stem}.new{output.suffix}")
         self._rows = beside if beside.exists() else output
         finished = finished_work(self._journal, self._rows, output, job, files) if resume else []
         in_place = not resume or (finished and self._rows == output)
-        self._earlier = EarlierResults(output, () if in_place else scored_sources(output))
-        self._earlier.check_present(inputs, files)
+        frames = Counter(() if in_place else scored_sources(output))
+        self._earlier = EarlierResults(output, frames, inputs, files)
 
         if not finished:
             beside.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edge_infer.archive.jobs import Job, Outcome
 from edge_infer.archive.journal import Entry, Journal, stamp_of
+from edge_infer.archive.spellings import RealPaths
 from edge_infer.errors import InputError, UsageError
 from edge_infer.sources import InputFile
 from edge_infer.system.text import plural
@@ -14,11 +15,11 @@ def finished_work(
     journal: Journal, rows: Path, output: Path, job: Job, files: list[InputFile]
 ) -> list[tuple[Entry, Outcome]]:
     """What need not be done again. Raises UsageError if going on would lose results, or mix them with other ones."""
-    entries = journal.read(rows)
+    wanted = {file.path for file in files}
+    entries = _respelt(journal.read(rows), wanted)
     scored = [Path(entry.path) for entry in entries if entry.result and "cause" not in entry.result]
     if not scored:
         return []
-    wanted = {file.path for file in files}
     present = {path for path in scored if stamp_of(path)}
     holds = f"{output}: holds {plural(len(scored), 'file')} of a stopped run"
     otherwise = "or choose another --output, or replace it with --restart"
@@ -39,14 +40,29 @@ def finished_work(
     return finished
 
 
+def _respelt(entries: list[Entry], wanted: set[Path]) -> list[Entry]:
+    """The entries under the paths that this run has for their files."""
+    if all(Path(entry.path) in wanted for entry in entries):
+        return entries
+    real = RealPaths()
+    spellings = {real.file(path): path for path in wanted}
+    respelt = []
+    for entry in entries:
+        path = spellings.get(real.file(Path(entry.working_folder, entry.path)))
+        if path and Path(entry.path) not in wanted:
+            entry = replace(entry, path=str(path), working_folder=str(Path.cwd()))
+        respelt.append(entry)
+    return respelt
+
+
 def _reads_better(outcome: Outcome, job: Job) -> bool:
     """Whether a file that failed gets further now. It is tried, since a share's hiccup can look like any damage."""
     if not (failure := outcome.failure):
         return False
-    frames, earlier_frames = 0, getattr(outcome.result, "frames", 0)
+    frames = 0
     try:
         for _ in job.task.read_pictures(outcome.path):
             frames += 1
     except InputError as error:
-        return frames > earlier_frames or (frames == earlier_frames and error.cause != failure.cause)
+        return frames > outcome.frames or (frames == outcome.frames and error.cause != failure.cause)
     return True

@@ -1,9 +1,11 @@
 """A video of the scan with its label."""
 
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import cv2
@@ -19,6 +21,28 @@ from edge_infer.views.steps import LiveStep, Step
 _TICK = Fraction(1, 90_000)
 _STILL_S = 1.5
 _FORMATS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov"}
+
+
+class Contents(NamedTuple):
+    """What can be told of a video, which names no file."""
+
+    frames: int = 0
+    files: int = 0  # that its run found
+    inputs_digest: str = ""
+
+
+def read_contents(path: Path) -> Contents:
+    """A file that is no video counts as an empty one."""
+    frames, tags = 0, {}
+    kind = _FORMATS[path.suffix.lower()]
+    with suppress(av.FFmpegError), av.open(f"file:{path}", "r", kind) as container:
+        tags = {name.lower(): text for name, text in container.metadata.items()}  # Matroska's are in capitals
+        for packet in container.demux():
+            if packet.size:
+                frames += 1
+    if note := re.fullmatch(r"files=(\d+) inputs=(\w+)", tags.get("comment", "")):
+        return Contents(frames, int(note[1]), note[2])
+    return Contents(frames)
 
 
 class OverlayWriter:
@@ -49,11 +73,23 @@ class OverlayWriter:
         self._last: tuple[FrameResult, Picture] | None = None
         self._clip_start_s = 0.0
         self._pts = -1
+        self._frames = 0
+        self._contents = Contents()
 
     @staticmethod
     def check_name(path: Path) -> None:
         if path.suffix.lower() not in _FORMATS:
             raise UsageError(f"{path}: the overlay must end in .mp4, .mkv or .mov")
+
+    def note_inputs(self, files: int, digest: str) -> None:
+        """For `read_contents`. It must come before the first step."""
+        self._container.metadata["comment"] = f"files={files} inputs={digest}"
+        self._contents = Contents(0, files, digest)
+
+    def contents(self) -> Contents:
+        """After the last step."""
+        self._end_clip()
+        return self._contents._replace(frames=self._frames)
 
     def write(self, step: Step | LiveStep) -> None:
         if self._last and step.frame and step.result.frame <= self._last[0].frame:
@@ -85,3 +121,4 @@ class OverlayWriter:
         self._pts = max(self._pts + 90, round((self._clip_start_s + time_s) / _TICK))
         picture.pts, picture.time_base = self._pts, _TICK
         self._container.mux(self._stream.encode(picture))
+        self._frames += 1

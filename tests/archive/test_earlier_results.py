@@ -1,8 +1,9 @@
 """No run destroys results that it has not replaced, and an output has one writer."""
 
+import os
 import random
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from edge_infer.progress import Progress
 from edge_infer.sources import files as source_files
 from tests.support.films import write_films
 from tests.support.kills import killed_at, rows_of
-from tests.support.scans import cli, scan, scans, write_video
+from tests.support.scans import cli, cut, scan, scans, write_video
 
 OPTIONS = {"backend": "onnxruntime", "threads": 1}
 ALL_OUTPUTS = {"output": "out/rows.csv", "report": "out/report.html", "overlay": "out/overlay.mp4"}
@@ -113,6 +114,90 @@ def test_a_finished_output_is_not_replaced_by_part_of_itself(run, option, inputs
     run(inputs, **outputs, restart=True)
     assert Path(outputs[option]).read_bytes() != before
     assert len(contents()) == 1
+
+
+@pytest.mark.parametrize("option", ALL_OUTPUTS)
+@pytest.mark.parametrize(("start", "inputs"), [(".", "in"), ("in", "."), ("out", "../in")])
+def test_a_rerun_from_another_folder_misses_what_is_gone(run, monkeypatch, tmp_path, option, start, inputs):
+    output = tmp_path / ALL_OUTPUTS[option]
+    output.parent.mkdir()
+    monkeypatch.chdir(start)
+    run(inputs, **{option: output})
+    before = output.read_bytes()
+    shutil.rmtree(tmp_path / "in/a")
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(UsageError, match="is left as it was"):
+        run(tmp_path / "in", **{option: output})
+    assert output.read_bytes() == before
+
+
+def test_a_link_to_the_inputs_misses_what_is_gone(run):
+    run(output="rows.csv")
+    Path("link").symlink_to("in")
+    unmount("in/a")
+    with pytest.raises(UsageError, match="is left as it was"):
+        run("link", output="rows.csv")
+
+
+def test_another_folder_of_the_same_name_is_other_inputs(run):
+    run(output="rows.csv")
+    shutil.copytree("in/b", "other/in/b")
+    run("other/in", output="rows.csv")
+    assert len(rows_of("rows.csv")) == 5
+
+
+@pytest.mark.parametrize("name", ["overlay.mp4", "overlay.mkv", "overlay.mov"])
+def test_an_overlay_is_not_replaced_by_part_of_itself(run, name):
+    run(overlay=name)
+    before = Path(name).read_bytes()
+    assert b"0.avi" not in before
+    unmount("in/a")
+    with pytest.raises(UsageError, match="is left as it was"):
+        run(overlay=name)
+    assert Path(name).read_bytes() == before
+    run("in/b", overlay=name)
+    assert Path(name).read_bytes() != before
+
+
+def test_a_file_that_was_never_shown_does_not_hold_an_overlay_back(run):
+    Path("in/b/link.mp4").symlink_to("nowhere")
+    Path("in/b/empty.mp4").touch()
+    run("in/b", overlay="overlay.mp4")
+    frames = len(list(open_video("overlay.mp4")))
+    shutil.copy("in/a/1.png", "in/b/3.png")
+    run("in/b", overlay="overlay.mp4")
+    assert len(list(open_video("overlay.mp4"))) > frames
+    Path("in/b/link.mp4").unlink()
+    Path("in/b/empty.mp4").unlink()
+    run("in/b", overlay="overlay.mp4")
+
+
+@pytest.mark.parametrize("option", ALL_OUTPUTS)
+def test_a_clip_is_not_replaced_by_part_of_itself(run, option):
+    output = Path(ALL_OUTPUTS[option])
+    clip = write_video(Path("clip.avi"), scans(count=8))
+    run(clip, **{option: output})
+    before = output.read_bytes()
+    os.utime(cut(clip), (0, 0))  # so that it does not count as a new file
+    with nullcontext() if option == "overlay" else pytest.raises(UsageError, match=r"such as clip\.avi"):
+        run(clip, **{option: output})
+    assert output.read_bytes() == before
+    run(clip, **{option: output}, restart=True)
+    short = output.stat().st_ino
+    [outcome] = run(clip, **{option: output})
+    assert 0 < outcome.frames < 8
+    assert output.stat().st_ino != short, "a clip that breaks off where it did before holds nothing back"
+
+
+@pytest.mark.parametrize("start", [".", "out"])
+def test_a_stopped_run_goes_on_under_another_spelling(run, monkeypatch, tmp_path, start):
+    output = tmp_path / "out/rows.csv"
+    run(output=output, progress=StopAfter(4))
+    first = output.read_bytes()
+    monkeypatch.chdir(start)
+    assert [outcome.resumed for outcome in run(tmp_path / "in", output=output)] == [True] * 4 + [False] * 2
+    assert output.read_bytes().startswith(first)
+    assert (len(rows_of(output)), list(contents(output.parent))) == (10, ["rows.csv"])
 
 
 def test_a_mistyped_input_leaves_every_output(run):
