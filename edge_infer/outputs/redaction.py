@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
+from edge_infer.outputs.lettering import find_lettering
 from edge_infer.preprocess.layout import halves_at_waist
 from edge_infer.preprocess.noise import without_noise
 from edge_infer.preprocess.resize import sample
@@ -18,16 +19,11 @@ from edge_infer.sources import Box, Frame
 
 _ROUGH_LEVELS = (0.3, 2.0)  # the limits of what counts as speckle, which rises with the picture's noise
 _NARROWEST_TISSUE = 9  # points of the grid. A line of lettering is rough too, but thinner.
+_NARROWEST_BODY = 23  # likewise
 _WIDEST_GAP = 7  # likewise, between two parts of one piece of tissue
-_SMALLEST_PIECE = 0.1  # share of the largest
+_SMALLEST_PIECE, _SMALLEST_PIECE_BESIDE = 0.1, 0.35  # shares of the largest
 _LARGEST_CHAMBER = 0.08  # share of the screen
 _WALL_LEVELS = 12  # above what lies between the pieces of tissue
-_LETTERING_PX = 640  # the longest side at which lettering is looked for, and at which a scan is shown
-_WIDEST_STROKE_PX, _SHORTEST_STROKE_PX = 9, 5
-_FAINTEST_INK_LEVELS = 24
-_INK_OVER_SPECKLE = 7
-_STROKES_IN_A_WORD = 0.05  # for each pixel across a window the size of a short word
-_WORD_PX, _MARGINS_PX = (41, 9), (35, 11)  # across and down
 _MOST_LETTERING = 0.2  # share of the outline. More is a form or a menu.
 _FILM_STROKE = 0.08  # share of a film's side. A name with wider strokes would not fit on it.
 
@@ -40,15 +36,17 @@ def tissue_alone(frame: Frame) -> tuple[Box, Picture] | None:
     if not (outlines := _outlines(speckled, window.shape)):
         return None
     x, y, width, height = cv2.boundingRect(np.concatenate(outlines))
-    scan = window[y : y + height, x : x + width]
-    lettering, shown = _lettering(scan), np.zeros_like(scan)
+    box = Box.from_crop((x, y, width, height))
+    scan = box.crop(window)
+    body = cv2.morphologyEx(speckled, cv2.MORPH_OPEN, np.ones((_NARROWEST_BODY, _NARROWEST_BODY), np.uint8))
+    sure, body = (box.crop(_to_pixels(grid, window)) for grid in (speckled, body))
+    lettering, shown = find_lettering(scan, body), np.zeros_like(scan)
     for outline in outlines:
         inside = cv2.fillConvexPoly(np.zeros_like(scan), outline - (x, y), 255)
         if cv2.countNonZero(lettering & inside) <= _MOST_LETTERING * cv2.countNonZero(inside):
             shown |= inside
     if not shown.any():
         return None
-    sure = cv2.resize(speckled, window.shape[::-1], interpolation=cv2.INTER_NEAREST)[y : y + height, x : x + width]
     shown &= _joined_to(sure, scan, shown) & ~lettering
     return Box.from_crop((searched.left + x, searched.top + y, width, height)), scan & shown
 
@@ -59,6 +57,10 @@ def film_outline(film: Picture) -> Picture:
     brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
     plain = cv2.morphologyEx(cv2.morphologyEx(film, cv2.MORPH_OPEN, brush), cv2.MORPH_CLOSE, brush)
     return cv2.GaussianBlur(plain, (0, 0), side / 4)
+
+
+def _to_pixels(grid: Picture, screen: Picture) -> Picture:
+    return cv2.resize(grid, screen.shape[::-1], interpolation=cv2.INTER_NEAREST)
 
 
 def _speckled_tissue(screen: Picture) -> Picture:
@@ -77,11 +79,13 @@ def _speckled_tissue(screen: Picture) -> Picture:
 
 def _outlines(tissue: Picture, screen_shape: tuple[int, ...]) -> list[Picture]:
     """A convex outline (points, 2) in pixels for each scan. One around them all would take in what lies between."""
-    pieces = pieces_of_scan(tissue)
-    largest = max(map(cv2.contourArea, pieces), default=0)
+    pieces = sorted(pieces_of_scan(tissue), key=cv2.contourArea, reverse=True)
     hulls = []
     for piece in pieces:
-        if cv2.contourArea(piece) >= _SMALLEST_PIECE * largest:
+        # A block of faint lettering can pass for speckle. It lies beside the scan, and is smaller.
+        in_line = pieces[0][..., 0].min() <= piece[..., 0].mean() <= pieces[0][..., 0].max()
+        smallest = _SMALLEST_PIECE if in_line else _SMALLEST_PIECE_BESIDE
+        if cv2.contourArea(piece) >= smallest * cv2.contourArea(pieces[0]):
             hulls += _hulls(cv2.drawContours(np.zeros_like(tissue), [piece], -1, 1, cv2.FILLED))
     return [((hull + 0.5) * screen_shape[::-1] / len(tissue)).astype(np.int32) for hull in hulls]
 
@@ -89,13 +93,12 @@ def _outlines(tissue: Picture, screen_shape: tuple[int, ...]) -> list[Picture]:
 def _joined_to(sure: Picture, scan: Picture, outlined: Picture) -> Picture:
     """255 on `sure`, and on the valves and thin walls that grow out of it. A name stands by itself."""
     beyond = scan[::4, ::4][(outlined[::4, ::4] > 0) & (sure[::4, ::4] == 0)]
-    background = np.median(beyond) if beyond.size else 0
-    count, labels = cv2.connectedComponents((scan > background + _WALL_LEVELS).view(np.uint8))
-    parts = np.asarray(labels, np.int32)
-    joined = np.zeros(count, np.uint8)
-    joined[parts[::2, ::2][sure[::2, ::2] > 0]] = 255
-    joined[0] = 0
-    return np.asarray(joined.take(parts) | 255 * sure)
+    background = int(np.median(beyond)) if beyond.size else 0
+    _, parts = cv2.connectedComponents(np.where(scan > background + _WALL_LEVELS, np.uint8(1), sure))
+    joined = np.zeros_like(sure)
+    for part in np.unique(parts[::8, ::8][sure[::8, ::8] > 0]):
+        joined |= parts == part
+    return np.asarray(255 * joined)
 
 
 def _hulls(piece: Picture) -> list[Picture]:
@@ -117,23 +120,3 @@ def _speckled(screen: Picture, side: int) -> Picture:
     mostly_rough = cv2.blur(rough, (7, 7))  # which rounds to the majority
     narrowest = np.ones((_NARROWEST_TISSUE, _NARROWEST_TISSUE), np.uint8)
     return cv2.dilate(cv2.morphologyEx(mostly_rough, cv2.MORPH_OPEN, narrowest), narrowest)
-
-
-def _lettering(scan: Picture) -> Picture:
-    """255 around rows of upright strokes, light or dark. Speckle lies across the beam, and has few of them."""
-    scale = min(1, _LETTERING_PX / max(scan.shape))
-    small = cv2.resize(scan, [math.ceil(side * scale) for side in scan.shape[::-1]])
-    across, upright = np.ones((1, _WIDEST_STROKE_PX), np.uint8), np.ones((_SHORTEST_STROKE_PX, 1), np.uint8)
-    # Along a row of tissue, hardly two neighbours are alike. Between strokes, many are.
-    steps = cv2.absdiff(small, np.roll(small, 1, axis=1))
-    speckle = cv2.blur(cv2.erode(steps, np.ones((1, 2), np.uint8)), (31, 31))
-    least_ink = cv2.max(cv2.multiply(speckle, _INK_OVER_SPECKLE), _FAINTEST_INK_LEVELS)
-    density = np.zeros_like(small)
-    for kind in (cv2.MORPH_TOPHAT, cv2.MORPH_BLACKHAT):
-        strokes = cv2.morphologyEx(cv2.morphologyEx(small, kind, across), cv2.MORPH_OPEN, upright)
-        ink = cv2.compare(strokes, least_ink, cv2.CMP_GT)
-        left_edges = cv2.subtract(ink, np.roll(ink, 1, axis=1))
-        density = cv2.max(density, cv2.blur(left_edges, _WORD_PX))
-    _, words = cv2.threshold(density, 255 * _STROKES_IN_A_WORD, 255, cv2.THRESH_BINARY)
-    with_margins = cv2.dilate(words, np.ones(_MARGINS_PX[::-1], np.uint8))
-    return cv2.resize(with_margins, scan.shape[::-1], interpolation=cv2.INTER_NEAREST)

@@ -47,16 +47,20 @@ def are_thumbnails(pieces: Sequence[Picture], grid_side: int, point_px: tuple[fl
     return True
 
 
-def is_solid(contour: Picture) -> bool:
-    """Whether it nearly fills its convex outline, as two scans together never do."""
-    return cv2.contourArea(contour) >= _LEAST_SOLID * cv2.contourArea(cv2.convexHull(contour))
+def is_plainly_one(hull: Picture, grid_side: int, aspect: float) -> bool:
+    """Whether a convex outline is wide, and has one apex above the middle of both itself and the screen."""
+    left, top, width, height = cv2.boundingRect(hull)
+    near_top = [x for x, y in hull.tolist() if y <= top + height / 8]
+    off_centre = max(abs(x - middle) for x in near_top for middle in (left + width / 2, grid_side / 2))
+    return aspect * width > _WIDEST_SCAN / 2 * height and off_centre < _APEX_OFF_CENTRE * width
 
 
 def is_whole_sector(contour: Picture) -> bool:
     """Whether it is convex and ends in an arc, as the deep end of a sector does and a cut by blood does not."""
     across, down = contour.reshape(-1, 2).T
     corners_down = max(down[across.argmin()], down[across.argmax()])
-    return is_solid(contour) and bool(down.max() - corners_down > _SHALLOWEST_ARC * np.ptp(down))
+    solid = cv2.contourArea(contour) >= _LEAST_SOLID * cv2.contourArea(cv2.convexHull(contour))
+    return solid and bool(down.max() - corners_down > _SHALLOWEST_ARC * np.ptp(down))
 
 
 def find_panes(tissue: Picture, aspect: float) -> list[Box]:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edge_infer.arrays import Picture
-from edge_infer.preprocess.layout import are_thumbnails, find_panes, is_solid, is_whole_sector
+from edge_infer.preprocess.layout import are_thumbnails, find_panes, is_plainly_one, is_whole_sector
 from edge_infer.preprocess.noise import without_noise
 from edge_infer.preprocess.resize import sample
 from edge_infer.sources import Box, Frame
@@ -72,21 +72,22 @@ def find_scan_area(image: Grey, region: Box | None = None) -> ScanArea:
         min(searched.top + math.ceil((y + height) * down), searched.bottom),
     )
     outline = ((hull + 0.5) * (across, down) + (searched.left, searched.top)).astype(np.int32)
-    return ScanArea(box, outline, _judge_layout(pieces, masks.lit, (across, down)))
+    return ScanArea(box, outline, _judge_layout(pieces, hull, masks.lit, (across, down)))
 
 
-def _judge_layout(pieces: Sequence[Picture], lit: Picture, point_px: tuple[float, float]) -> Rejection | None:
+def _judge_layout(
+    pieces: Sequence[Picture], hull: Picture, lit: Picture, point_px: tuple[float, float]
+) -> Rejection | None:
     if are_thumbnails(pieces, len(lit), point_px):
         return "blank"
-    # The tissue mask leaves out the thin walls that join one heart's parts, and much of a dim second scan.
-    lit_pieces = pieces_of_scan(lit)
-    if len(lit_pieces) == 1 and is_solid(lit_pieces[0]):  # as is usual, and halves the search's time
+    aspect = point_px[0] / point_px[1]
+    if is_plainly_one(hull, len(lit), aspect):  # as is usual, and halves the search's time
         return None
+    # The tissue mask leaves out the thin walls that join one heart's parts, and much of a dim second scan.
     silhouette = np.zeros_like(lit)
-    for contours in (pieces, lit_pieces):
+    for contours in (pieces, pieces_of_scan(lit)):
         cv2.drawContours(silhouette, contours, -1, 1, cv2.FILLED)
-    across, down = point_px
-    return "several_scans" if len(find_panes(silhouette, across / down)) > 1 else None
+    return "several_scans" if len(find_panes(silhouette, aspect)) > 1 else None
 
 
 class _Piece(NamedTuple):
