@@ -19,10 +19,10 @@ from edge_infer.sources import Box, Frame
 
 _ROUGH_LEVELS = (0.3, 2.0)  # the limits of what counts as speckle, which rises with the picture's noise
 _NARROWEST_TISSUE = 9  # points of the grid. A line of lettering is rough too, but thinner.
-_NARROWEST_BODY = 23  # likewise
+_NARROWEST_UNDER_GLARE, _NARROWEST_BODY = 15, 23  # likewise
 _WIDEST_GAP = 7  # likewise, between two parts of one piece of tissue
 _SMALLEST_PIECE, _SMALLEST_PIECE_BESIDE = 0.1, 0.35  # shares of the largest
-_LARGEST_CHAMBER = 0.08  # share of the screen
+_LARGEST_CHAMBER, _LIT_BY_GLARE = 0.08, 0.55  # shares of the screen
 _WALL_LEVELS = 12  # above what lies between the pieces of tissue
 _MOST_LETTERING = 0.2  # share of the outline. More is a form or a menu.
 _FILM_STROKE = 0.08  # share of a film's side. A name with wider strokes would not fit on it.
@@ -67,7 +67,10 @@ def _speckled_tissue(screen: Picture) -> Picture:
     """1 on a grid's tissue and on the chambers that it encloses. A larger hole is a screen, seen against a desk."""
     from edge_infer.kernels.tissue_mask import GRID, find_tissue  # numba, which X-rays do not need
 
-    tissue = find_tissue(without_noise(sample(screen, GRID))).tissue & _speckled(screen, GRID)
+    lit = find_tissue(without_noise(sample(screen, GRID))).tissue
+    # Under a photograph's glare most of the screen is lit, and only speckle tells a banner from the scan.
+    narrowest = _NARROWEST_UNDER_GLARE if lit.mean() > _LIT_BY_GLARE else _NARROWEST_TISSUE
+    tissue = lit & _speckled(screen, GRID, narrowest)
     closed = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, np.ones((_WIDEST_GAP, _WIDEST_GAP), np.uint8))
     contours, _ = cv2.findContours(closed, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     # A hole's area counts as positive, and a piece's as negative.
@@ -109,7 +112,7 @@ def _hulls(piece: Picture) -> list[Picture]:
     return [cv2.convexHull(np.concatenate(contours)).reshape(-1, 2)]
 
 
-def _speckled(screen: Picture, side: int) -> Picture:
+def _speckled(screen: Picture, side: int, narrowest: int) -> Picture:
     """1 where a grid is rough over a wide area. Averaging leaves a camera's noise far weaker than speckle."""
     pooled = max(1, min(4, min(screen.shape) // side))
     grid = cv2.resize(sample(screen, pooled * side).astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
@@ -118,5 +121,5 @@ def _speckled(screen: Picture, side: int) -> Picture:
     noise = smoothest_first[len(smoothest_first) // 5]
     rough = (roughness > np.clip(2 * noise, *_ROUGH_LEVELS)).view(np.uint8)
     mostly_rough = cv2.blur(rough, (7, 7))  # which rounds to the majority
-    narrowest = np.ones((_NARROWEST_TISSUE, _NARROWEST_TISSUE), np.uint8)
-    return cv2.dilate(cv2.morphologyEx(mostly_rough, cv2.MORPH_OPEN, narrowest), narrowest)
+    wide = cv2.morphologyEx(mostly_rough, cv2.MORPH_OPEN, np.ones((narrowest, narrowest), np.uint8))
+    return cv2.dilate(wide, np.ones((_NARROWEST_TISSUE, _NARROWEST_TISSUE), np.uint8))
