@@ -5,10 +5,11 @@ from pathlib import Path
 
 from edge_infer.archive.jobs import Outcome
 from edge_infer.archive.journal import stamp_of
-from edge_infer.archive.spellings import RealPaths, absolute, locate
+from edge_infer.archive.spellings import absolute, locate
 from edge_infer.errors import UsageError
 from edge_infer.outputs.page import table_texts
 from edge_infer.sources import InputFile
+from edge_infer.system.real_paths import RealPaths
 from edge_infer.system.text import plural
 
 
@@ -26,9 +27,9 @@ class EarlierResults:
         self._frames = {self._key(path): frames[source] for source, path in paths.items()}
         if gone := [path for path in paths.values() if not stamp_of(path)]:
             keys = set(map(self._key, listed))
-            folders = {self._real.folder(_as_written(path)) for path in inputs}
+            folders = {self._real.resolve(_as_written(path)) for path in inputs}
             unlisted = [_as_written(path) for path in gone if self._key(path) not in keys]
-            self._refuse([path for path in unlisted if folders.intersection(map(self._real.folder, path.parents))])
+            self._refuse([path for path in unlisted if folders.intersection(map(self._real.resolve, path.parents))])
 
     def __bool__(self) -> bool:
         return bool(self._frames)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from edge_infer.archive.earlier import EarlierResults, reported_frames
-from edge_infer.archive.jobs import Job, Outcome, is_readable, list_files
+from edge_infer.archive.jobs import Job, Outcome, is_readable, list_files, may_restart
 from edge_infer.archive.run import run_archive
 from edge_infer.errors import InputError, UsageError, refuse_options
 from edge_infer.model_folder import LoadedModel, ModelFolder, Observer
@@ -69,7 +69,7 @@ class FileRun:
         self.job, self.outputs, self.ray_address = job, outputs, ray_address
         self.files, passed_over = list_files(inputs)
         self._inputs = inputs
-        self._resume = not (restart and any(is_readable(file.path) for file in self.files))
+        self._resume = not (restart and may_restart(self.files))
         outputs.check([file.path for file in self.files])
         self.totals = Totals(job.task.summary, passed_over)
         self.written: list[Path] = []  # the outputs that hold this run's results, once it has ended

@@ -59,6 +59,11 @@ def is_readable(path: Path) -> bool:
     return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (Path.is_file can raise)
 
 
+def may_restart(files: list[InputFile]) -> bool:
+    """With no file to read, a restart could only destroy."""
+    return any(is_readable(file.path) for file in files)
+
+
 @dataclass(frozen=True)
 class Job:
     model: ModelFolder[Any] = field(repr=False)

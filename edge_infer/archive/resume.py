@@ -5,9 +5,9 @@ from pathlib import Path
 
 from edge_infer.archive.jobs import Job, Outcome
 from edge_infer.archive.journal import Entry, Journal, stamp_of
-from edge_infer.archive.spellings import RealPaths
 from edge_infer.errors import InputError, UsageError
 from edge_infer.sources import InputFile
+from edge_infer.system.real_paths import RealPaths
 from edge_infer.system.text import plural
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
-from edge_infer.archive.jobs import Job, Outcome, is_readable
+from edge_infer.archive.jobs import Job, Outcome, may_restart
 from edge_infer.archive.output import JournalledOutput
 from edge_infer.model_folder import LoadedModel, Observer
 from edge_infer.outputs.rows import Row, RowWriter
@@ -46,7 +46,7 @@ def run_archive(
             write = stack.enter_context(closing(writer)).write
         elif isinstance(output, Path):
             inputs = list(inputs) or _folders_of(files)
-            resume = resume or not any(is_readable(file.path) for file in files)  # or a restart could only destroy
+            resume = resume or not may_restart(files)
             journalled = stack.enter_context(closing(JournalledOutput(output, job, files, inputs, resume)))
             write = journalled.writer.write
             left = [file for file in files if file.path not in journalled.finished]

@@ -2,21 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
-from functools import cache
 from pathlib import Path
-
-
-class RealPaths:
-    """Follows the links among folders, once for each, since that is slow on a share."""
-
-    def __init__(self) -> None:
-        self._resolve = cache(os.path.realpath)  # Path.resolve raises on a loop of links
-
-    def folder(self, path: Path) -> Path:
-        return Path(self._resolve(path))
-
-    def file(self, path: Path) -> Path:
-        return self.folder(path.parent) / path.name
 
 
 def absolute(path: str | Path) -> Path:

@@ -18,7 +18,7 @@ _WIDEST_WAIST = 0.45  # share of the thinner scan's greatest thickness
 _SMALLEST_PANE = 0.25  # share of the other's area
 _WIDEST_SCAN = 1.65  # width over height
 _APEX_OFF_CENTRE = 0.22  # share of the width
-_LEAST_SOLID, _LEAST_WHOLE = 0.92, 0.87  # shares of a convex outline, for a screen and for one of its panes
+_LEAST_SOLID, _LEAST_WHOLE = 0.92, 0.87  # shares of a convex outline, for a whole sector and for a pane
 _SHALLOWEST_ARC = 0.1  # share of a sector's height
 
 

@@ -3,13 +3,13 @@
 import os
 import stat
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from edge_infer.errors import InputError, OtherModalityError
 from edge_infer.sources.files import file_kind
 from edge_infer.sources.kinds import is_hidden_or_index, kind_by_name
+from edge_infer.system.real_paths import RealPaths
 
 _HIDDEN = "is hidden"
 _NO_SCAN = "is not a video, image or DICOM file"
@@ -35,14 +35,15 @@ class Listing:
 def list_scans(folder: Path) -> Listing:
     """Every video, still and DICOM file below a folder, sorted. What may be one but cannot be read is listed too."""
     listing = Listing()
-    root = _real(folder)
+    real_paths = RealPaths()
+    root = real_paths.resolve(folder)
     visited = {root}
 
     def keep_unreadable(error: OSError) -> None:
         listing.scans.append(Path(error.filename))
 
     def is_new(path: Path) -> bool:
-        real = _real(path)
+        real = real_paths.resolve(path)
         if real in visited or (path.is_symlink() and _is_in_sight(real, root)):
             return False
         visited.add(real)
@@ -79,19 +80,15 @@ def expand_folders(inputs: list[Path]) -> tuple[list[Path], list[PassedOver]]:
 
 def _repeats(paths: list[Path], named: set[Path]) -> set[Path]:
     """Of the paths to one file, those that the user named stay, or else the file's own, or else the first link."""
-    real_folder = cache(_real)  # resolving each file's whole path would be slow on a share
+    real_paths = RealPaths()
     links = set(filter(os.path.islink, paths))
     first: dict[Path, Path] = {}
     repeats = set()
     for path in sorted(paths, key=lambda path: (path not in named, path in links)):
-        real = _real(path) if path in links else real_folder(path.parent) / path.name
+        real = real_paths.resolve(path) if path in links else real_paths.file(path)
         if first.setdefault(real, path) != path and path not in named:
             repeats.add(path)
     return repeats
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
 
 
 def _is_in_sight(real: Path, root: Path) -> bool:

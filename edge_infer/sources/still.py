@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from edge_infer.arrays import Picture
 from edge_infer.sources.clip import ASSUMED_FPS, Clip
-from edge_infer.sources.dicom.codestreams import J2K, JP2, JPEG, read_codestream
+from edge_infer.sources.codestreams import J2K, JP2, JPEG, read_codestream
 from edge_infer.sources.frame import Frame
 from edge_infer.sources.in_memory import to_grey
 from edge_infer.sources.levels import range_in_use, to_8_bits

@@ -1,6 +1,5 @@
 """A DICOM file gives its picture, or says truly why it cannot, however its header and its body disagree."""
 
-import tracemalloc
 import zlib
 
 import imagecodecs
@@ -15,7 +14,7 @@ from edge_infer.sources import Box
 from edge_infer.sources.dicom.colour import colour_to_grey
 from edge_infer.sources.in_memory import to_grey
 from tests.support.dicom_files import images, jpeg, tags, with_pixels, without_tags, write
-from tests.support.scans import PATIENT_NAME, cut, dicom, scans, write_video
+from tests.support.scans import PATIENT_NAME, count_frames_traced, cut, dicom, scans, write_video
 
 GREY = np.stack(scans(count=4))
 GREY[:, 50:60, 60:70] = 255
@@ -231,11 +230,7 @@ def test_swapped_bytes_that_run_from_one_odd_frame_into_the_next(tmp_path):
 def test_a_deflated_cine_is_never_held_whole(tmp_path):
     long = np.tile(GREY[:1] // 64, (1000, 1, 1))
     path = write(grey(long.tobytes(), uid.DeflatedExplicitVRLittleEndian, long), tmp_path / "a", deflated=True)
-    open_video(path)  # for its imports
-    tracemalloc.start()
-    count = sum(1 for _ in open_video(path))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    count, peak = count_frames_traced(path)
     assert count == 1000
     assert peak < long.nbytes / 20
 

@@ -3,7 +3,6 @@
 import gzip
 import sys
 import tarfile
-import tracemalloc
 import zipfile
 import zlib
 
@@ -15,7 +14,7 @@ from PIL import Image
 from edge_infer import InputError, open_video
 from edge_infer.sources.films import read_film
 from tests.support.dicom_files import images
-from tests.support.scans import PATIENT_NAME, cut, dicom, save, scans, write_video
+from tests.support.scans import PATIENT_NAME, count_frames_traced, cut, dicom, save, scans, write_video
 
 GREY = np.stack(scans(count=4))
 GREY[0, 60, 70] = 255
@@ -145,11 +144,7 @@ def test_long_compressed_clips_are_never_held_whole(tmp_path):
         meta_image(tmp_path / "a.mha", zlib.compress(long.tobytes()), "140 120 600", CompressedData=True),
         zipped(tmp_path / "a.zip", {"IM1": save(dicom(long), tmp_path / "a.dcm").read_bytes()}),
     ):
-        open_video(path)  # for its imports
-        tracemalloc.start()
-        count = sum(1 for _ in open_video(path))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        count, peak = count_frames_traced(path)
         assert count == 600
         assert peak < long.nbytes / 10, path.name
 

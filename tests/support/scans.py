@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 from fractions import Fraction
 
 import av
@@ -10,6 +11,7 @@ import cv2
 import numpy as np
 from pydicom import Dataset, uid
 
+from edge_infer import open_video
 from edge_infer.synthetic import FOUR_CHAMBERS, TWO_CHAMBERS, draw_scan
 
 SHAPES = {"four": FOUR_CHAMBERS, "two": TWO_CHAMBERS, "other": ((0.5, 0.6, 0.3, 0.07), (0.5, 0.35, 0.15, 0.04))}
@@ -100,3 +102,13 @@ def without(modules, *arguments):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     line = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, check=False, env=hidden)
+
+
+def count_frames_traced(path):
+    """How many frames a file gives, and the most bytes that were held at once while it was read."""
+    open_video(path)  # for its imports
+    tracemalloc.start()
+    count = sum(1 for _ in open_video(path))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return count, peak

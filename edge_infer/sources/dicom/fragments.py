@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pydicom.encaps import generate_fragments
 
-from edge_infer.sources.dicom.codestreams import J2K, JP2, JPEG
+from edge_infer.sources.codestreams import J2K, JP2, JPEG
 
 ITEM = b"\xfe\xff\x00\xe0"
 RLE = re.compile(rb"[\x01-\x0f]\0\0\0\x40\0\0\0")  # the number of segments, and the first one's offset

@@ -20,7 +20,7 @@ from pydicom.pixels.decoders.base import get_decoder
 
 from edge_infer.arrays import Picture
 from edge_infer.sources.clip import ContentError
-from edge_infer.sources.dicom.codestreams import read_codestream
+from edge_infer.sources.codestreams import read_codestream
 from edge_infer.sources.dicom.colour import interleaved
 from edge_infer.sources.dicom.fragments import ITEM, JPEG_XL, RLE, compressed_frames, frame_mark, plain_frames
 from edge_infer.sources.dicom.header import PIXEL_KEYWORDS, is_big_endian, peek, whole_number
